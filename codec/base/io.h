@@ -1,0 +1,33 @@
+/* Whole reads and writes, and the small file chores that every layer has. */
+#pragma once
+
+#include <dirent.h>
+#include <limits.h>
+
+#include "codec/base/text.h"
+
+/* Reaching the end of the file first is an error. */
+int read_at(int fd, void *out, size_t size, uint64_t offset, struct error *err);
+int write_at(int fd, struct span data, uint64_t offset, struct error *err);
+int write_all(int fd, struct span data, struct error *err);
+/* Appends a file of at most `limit` bytes to `out`. */
+int read_file(const char *path, uint64_t limit, struct bytes *out, struct error *err);
+
+PRINTF_LIKE(3) int path_format(char path[PATH_MAX], struct error *err, const char *format, ...);
+/* The name under /proc by which an open file can be opened again. */
+struct short_text path_of_fd(int fd);
+const char *path_basename(const char *path);
+
+/* A private file without a name in `folder`; NULL stands for $TMPDIR or /var/tmp. */
+int open_scratch(const char *folder, int *fd, struct error *err);
+
+/* The names in a folder that do not start with a dot, in natural order (2 before 10). */
+struct listing {
+    struct dirent **entries;
+    size_t count;
+};
+
+#define AUTO_LISTING __attribute__((cleanup(listing_free)))
+
+int listing_read(const char *folder, struct listing *out, struct error *err);
+void listing_free(struct listing *listing);

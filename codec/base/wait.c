@@ -1,0 +1,101 @@
+#include "codec/base/wait.h"
+
+#include <poll.h>
+#include <signal.h>
+#include <time.h>
+
+enum { SLICE_MS = 100 };
+
+static _Thread_local struct interrupt current;
+static _Thread_local uint64_t current_duration, current_deadline;
+
+uint64_t clock_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+}
+
+void interrupt_set(struct interrupt interrupt)
+{
+    current = interrupt;
+}
+
+static bool flag_is_set(void *flag)
+{
+    return atomic_load((atomic_bool *)flag);
+}
+
+struct interrupt interrupt_on_flag(atomic_bool *flag)
+{
+    return (struct interrupt){flag_is_set, flag};
+}
+
+uint64_t interrupt_after(uint64_t duration)
+{
+    uint64_t before = current_duration;
+    current_duration = duration;
+    interrupt_postpone();
+    return before;
+}
+
+void interrupt_postpone(void)
+{
+    current_deadline = current_duration ? clock_ms() + current_duration : 0;
+}
+
+int interrupt_check(struct error *err)
+{
+    if (current_deadline && clock_ms() >= current_deadline)
+        return fail(err, ETIMEDOUT, "no answer in time");
+    return current.pending && current.pending(current.context) ? fail(err, EINTR, "interrupted")
+                                                               : 0;
+}
+
+int wait_fd(int fd, short events, uint64_t deadline, struct error *err)
+{
+    for (;;) {
+        TRY(interrupt_check(err));
+        uint64_t now = clock_ms();
+        if (now >= deadline)
+            return fail(err, ETIMEDOUT, "no answer in time");
+        struct pollfd watched = {.fd = fd, .events = events};
+        int ready = poll(&watched, 1, (int)min_u64(deadline - now, SLICE_MS));
+        if (ready > 0)
+            return 0;
+        if (ready < 0 && errno != EINTR)
+            return fail_errno(err, "poll");
+    }
+}
+
+int wait_ms(uint64_t duration, struct error *err)
+{
+    struct error outcome;
+    if (wait_fd(-1, 0, clock_ms() + duration, &outcome) == 0 || outcome.code == ETIMEDOUT)
+        return 0;
+    *err = outcome;
+    return -1;
+}
+
+int wait_signal(pthread_cond_t *condition, pthread_mutex_t *mutex, struct error *err)
+{
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += SLICE_MS * 1000000L;
+    until.tv_sec += until.tv_nsec / 1000000000;
+    until.tv_nsec %= 1000000000;
+    pthread_cond_timedwait(condition, mutex, &until);
+    return interrupt_check(err);
+}
+
+int thread_start(pthread_t *thread, void *(*run)(void *), void *argument, struct error *err)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int code = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    errno = code;
+    return code ? fail_errno(err, "cannot start a thread") : 0;
+}

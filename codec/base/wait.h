@@ -1,0 +1,35 @@
+/* Time, and waits that can be interrupted. */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "codec/base/number.h"
+#include "codec/base/scope.h"
+
+/* Milliseconds on a clock that only moves forward. */
+uint64_t clock_ms(void);
+
+/* Whoever starts work on a thread says how to tell that it is no longer wanted: the reader was
+ * killed, the pool is closing. Every wait below that work then ends within a tenth of a second. */
+struct interrupt {
+    bool (*pending)(void *context);
+    void *context;
+};
+
+void interrupt_set(struct interrupt interrupt);
+struct interrupt interrupt_on_flag(atomic_bool *flag);
+/* Ends this thread's waits after so many milliseconds; 0 for never. Returns the earlier setting. */
+uint64_t interrupt_after(uint64_t duration);
+/* Starts that time again: a long transfer is not late while it makes headway. */
+void interrupt_postpone(void);
+/* Fails with EINTR once this thread's work is no longer wanted, or ETIMEDOUT once it is late. */
+int interrupt_check(struct error *err);
+
+/* Waits for poll(2) `events`. Fails with ETIMEDOUT at `deadline`, a clock_ms() time. */
+int wait_fd(int fd, short events, uint64_t deadline, struct error *err);
+int wait_ms(uint64_t duration, struct error *err);
+/* Waits for a signal or a tenth of a second, so the caller loops on its own condition. */
+int wait_signal(pthread_cond_t *condition, pthread_mutex_t *mutex, struct error *err);
+
+/* Starts a thread that leaves all signals to the main one. */
+int thread_start(pthread_t *thread, void *(*run)(void *), void *argument, struct error *err);
