@@ -1,0 +1,135 @@
+#include "codec/source/source.h"
+
+#include "codec/base/io.h"
+
+#define POUR_PIECE (256 * KIB)
+#define POUR_FILE_PIECE (16 * MIB)
+
+void source_init(struct source *source, const struct source_ops *ops, uint64_t size)
+{
+    source->ops = ops;
+    source->size = size;
+    source->fd = -1;
+    source->overread = 0;
+    source->concurrency = 1;
+}
+
+void source_close(struct source *source)
+{
+    if (source)
+        source->ops->close(source);
+}
+
+void source_free(struct source *source)
+{
+    free(source);
+}
+
+int source_check(struct source *source, struct error *err)
+{
+    return source->ops->check ? source->ops->check(source, err) : 0;
+}
+
+int source_describe(struct source *source, json_t *status, struct error *err)
+{
+    return source->ops->describe ? source->ops->describe(source, status, err) : 0;
+}
+
+static int check_range(const struct source *source, uint64_t size, uint64_t offset,
+                       struct error *err)
+{
+    REQUIRE(range_fits(offset, size, source->size), err,
+            "%" PRIu64 " bytes at %" PRIu64 " lie past the end of the source", size, offset);
+    return 0;
+}
+
+int source_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,
+                struct error *err)
+{
+    *loan = (struct loan){0};
+    TRY(check_range(source, size, offset, err));
+    if (!size || !source->ops->lend)
+        return 0;
+    TRY(source->ops->lend(source, size, offset, loan, err));
+    if (loan->size && !loan->lender)
+        loan->lender = source;
+    return 0;
+}
+
+void loan_end(struct loan *loan)
+{
+    if (loan->lender && loan->lender->ops->reclaim)
+        loan->lender->ops->reclaim(loan->lender, loan);
+    *loan = (struct loan){0};
+}
+
+int source_finish_read(struct source *source, struct loan *loan, void *out, size_t size,
+                       uint64_t offset, struct error *err)
+{
+    for (size_t done = 0; done < size;) {
+        uint8_t *to = (uint8_t *)out + done;
+        if (!loan->size)
+            return source->ops->read(source, to, size - done, offset + done, err);
+        if (loan->data)
+            memcpy(to, loan->data, loan->size);
+        else
+            TRY(read_at(loan->fd, to, loan->size, loan->offset, err));
+        TRY(source_check(loan->lender, err));
+        done += loan->size;
+        loan_end(loan);
+        TRY(source_lend(source, size - done, offset + done, loan, err));
+    }
+    return 0;
+}
+
+int source_read(struct source *source, void *out, size_t size, uint64_t offset, struct error *err)
+{
+    AUTO_LOAN struct loan loan = {0};
+    TRY(source_lend(source, size, offset, &loan, err));
+    return source_finish_read(source, &loan, out, size, offset, err);
+}
+
+int source_append(struct source *source, size_t size, uint64_t offset, struct bytes *out,
+                  struct error *err)
+{
+    TRY(check_range(source, size, offset, err));
+    void *room = bytes_grow(out, size);
+    return room ? source_read(source, room, size, offset, err) : fail_memory(err);
+}
+
+/* Hands on what the source lends of the range; `moved` stays 0 if the bytes must be copied. */
+static int pour_loan(struct source *source, size_t size, uint64_t offset,
+                     const struct consumer *consumer, size_t *moved, struct error *err)
+{
+    AUTO_LOAN struct loan loan = {0};
+    TRY(source_lend(source, size, offset, &loan, err));
+    if (loan.data) {
+        *moved = loan.size;
+        return consumer->take(consumer->context, span_at(loan.data, loan.size), err);
+    }
+    if (!loan.size || !consumer->take_file)
+        return 0;
+    ssize_t taken = consumer->take_file(consumer->context, loan.fd, loan.offset, loan.size);
+    *moved = taken > 0 ? (size_t)taken : 0;
+    return source_check(loan.lender, err);
+}
+
+int source_pour(struct source *source, uint64_t size, uint64_t offset,
+                const struct consumer *consumer, struct error *err)
+{
+    AUTO_BYTES struct bytes copy = {0};
+    while (size) {
+        size_t moved = 0;
+        TRY(interrupt_check(err));
+        TRY(pour_loan(source, min_u64(size, POUR_FILE_PIECE), offset, consumer, &moved, err));
+        if (!moved) {
+            moved = min_u64(size, POUR_PIECE);
+            copy.size = 0;
+            TRY(source_append(source, moved, offset, &copy, err));
+            TRY(consumer->take(consumer->context, bytes_span(&copy), err));
+        }
+        offset += moved;
+        size -= moved;
+    }
+    return 0;
+}

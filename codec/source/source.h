@@ -1,0 +1,79 @@
+/* A source is bytes with random access: a file, a decompressor, a cache, a server. Sources stack,
+ * and all are safe to use from many threads. A read gives every byte asked for, or an error. */
+#pragma once
+
+#include "codec/base/json.h"
+#include "codec/base/wait.h"
+
+/* The most that a catalog may address, so that offsets in bits fit an int64_t. */
+#define MAX_SOURCE_SIZE ((uint64_t)1 << 56)
+
+struct source;
+
+/* Bytes where they already lie, to be used without a copy: in memory or, if `data` is NULL, in a
+ * file. They stay there until the loan ends. */
+struct loan {
+    size_t size; /* 0 if the source has nothing to lend. */
+    const uint8_t *data;
+    int fd;
+    uint64_t offset;
+    struct source *lender;
+    void *token;
+};
+
+/* All but `close` are optional, though a source must be able to read what it does not lend. */
+struct source_ops {
+    int (*read)(struct source *, void *out, size_t size, uint64_t offset, struct error *);
+    /* Lends the start of the range, or nothing. */
+    int (*lend)(struct source *, size_t size, uint64_t offset, struct loan *, struct error *);
+    void (*reclaim)(struct source *, struct loan *);
+    /* Fails if the bytes are no longer those that were opened. */
+    int (*check)(struct source *, struct error *);
+    /* A descriptor for a file that holds exactly this range and will not change, or -1. */
+    int (*open_range)(struct source *, uint64_t size, uint64_t offset);
+    /* Adds its keys to status.json. */
+    int (*describe)(struct source *, json_t *status, struct error *);
+    void (*close)(struct source *);
+};
+
+struct source {
+    const struct source_ops *ops;
+    _Atomic uint64_t size; /* Only a live stream's grows. */
+    int fd;                /* The local file that holds just these bytes, or -1. */
+    size_t overread;       /* Unwanted bytes that cost less than one more read. */
+    unsigned concurrency;  /* Reads that are worth having in flight. */
+};
+
+void source_init(struct source *source, const struct source_ops *ops, uint64_t size);
+void source_close(struct source *source);
+DEFINE_AUTO(source_close)
+/* The `close` of a source that is one allocation and owns nothing else. */
+void source_free(struct source *source);
+
+int source_read(struct source *source, void *out, size_t size, uint64_t offset, struct error *err);
+/* Appends the range to `out`. */
+int source_append(struct source *source, size_t size, uint64_t offset, struct bytes *out,
+                  struct error *err);
+int source_check(struct source *source, struct error *err);
+int source_describe(struct source *source, json_t *status, struct error *err);
+
+#define AUTO_LOAN __attribute__((cleanup(loan_end)))
+
+int source_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,
+                struct error *err);
+void loan_end(struct loan *loan);
+/* Reads a range after all, when what source_lend() gave for it was not enough. */
+int source_finish_read(struct source *source, struct loan *loan, void *out, size_t size,
+                       uint64_t offset, struct error *err);
+
+/* Takes a range in order, a piece at a time. */
+struct consumer {
+    int (*take)(void *context, struct span piece, struct error *);
+    /* Optional: moves some bytes straight from a file and returns how many. After 0 or -1 they
+     * come through `take`, which then reports whatever was wrong. */
+    ssize_t (*take_file)(void *context, int fd, uint64_t offset, size_t size);
+    void *context;
+};
+
+int source_pour(struct source *source, uint64_t size, uint64_t offset,
+                const struct consumer *consumer, struct error *err);

@@ -1,0 +1,26 @@
+/* Reading zstd: by frame if the file is seekable, otherwise from start to end. */
+#pragma once
+
+#include "codec/source/cache_folder.h"
+#include "codec/source/seek_table.h"
+
+bool is_zstd(struct span start);
+
+/* Whether there is a table, and its frames are small enough to keep in memory. */
+bool seekable_suits(const struct seek_table *table);
+/* Replaces `*source` by a decoder that owns it. Takes over the table's frames, also on failure. */
+int seekable_source_wrap(struct source **source, const struct seek_table *table, struct error *err);
+
+/* Replaces `*source` by a decompressed copy in the cache, which it makes unless it is there. */
+int decompress_once(struct source **source, struct span identity,
+                    const struct cache_options *options, struct error *err);
+
+/* Decodes pieces as they come, and hands the result to `output`. */
+struct inflater;
+
+int inflater_new(const struct consumer *output, struct inflater **out, struct error *err);
+int inflater_take(struct inflater *inflater, struct span piece, struct error *err);
+/* Fails if the input stopped inside a frame. */
+int inflater_end(const struct inflater *inflater, struct error *err);
+void inflater_free(struct inflater *inflater);
+DEFINE_AUTO(inflater_free)
