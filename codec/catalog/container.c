@@ -1,0 +1,295 @@
+#include "codec/catalog/container.h"
+
+#include "codec/base/parallel.h"
+#include "codec/base/sort.h"
+#include "codec/catalog/kv.h"
+
+enum { SMALLEST_ENTRY = 2 + 1 + 32, BATCH_READS = 256 };
+#define BATCH_SIZE (8 * MIB)
+#define LONGEST_READ MIB
+
+struct container {
+    struct builder *builder;
+    struct source *source;
+    uint8_t minor, alignment_bits;
+    uint32_t flags;
+    uint64_t next;       /* No item may start before this. */
+    uint64_t region_end; /* Where the tensors end and the KV section or the index starts. */
+    struct bytes index;
+    struct pair *order; /* Descriptor offset, and the entry's place in `index`. */
+    size_t count;
+};
+
+struct entry {
+    struct span name;
+    uint64_t descriptor_offset, descriptor_size, data_offset, flags;
+};
+
+static struct entry take_entry(struct cursor *in)
+{
+    struct entry entry = {.name = cursor_counted(in, 2)};
+    entry.descriptor_offset = cursor_number(in, 8);
+    entry.descriptor_size = cursor_number(in, 4);
+    entry.data_offset = cursor_number(in, 8);
+    cursor_take(in, 8); /* data_length: the buffer table says the same, and writers differ on it. */
+    entry.flags = cursor_number(in, 4);
+    return entry;
+}
+
+static struct entry entry_at(const struct container *c, size_t position)
+{
+    size_t at = c->order[position].value;
+    return take_entry(&(struct cursor){span_at(c->index.data + at, c->index.size - at), false});
+}
+
+/* A rule whose breach leaves the file readable, so that permissive mode can go on. */
+static int expect(struct container *c, bool rule, const char *breach, struct error *err)
+{
+    if (rule)
+        return 0;
+    error_set(err, EBADMSG, "%s", breach);
+    return builder_tolerate(c->builder, err);
+}
+
+static int read_header(struct container *c, struct error *err)
+{
+    uint8_t header[CONTAINER_HEADER_SIZE];
+    REQUIRE(c->source->size >= CONTAINER_HEADER_SIZE + CONTAINER_TRAILER_SIZE, err,
+            "the container is cut short: it has no room for a header and a trailer");
+    TRY(source_read(c->source, header, sizeof header, 0, err));
+    struct cursor in = {span_at(header, sizeof header), false};
+    cursor_take(&in, 8);
+    uint64_t major = cursor_number(&in, 1);
+    REQUIRE(major == 1, err, "container version %" PRIu64 " is not supported (only 1 is)", major);
+    c->minor = (uint8_t)cursor_number(&in, 1);
+    bool zeros = cursor_zeros(&in, 2);
+    c->flags = (uint32_t)cursor_number(&in, 4);
+    uint64_t alignment = cursor_number(&in, 4);
+    c->next = cursor_number(&in, 8);
+    cursor_take(&in, 8);
+    zeros &= cursor_zeros(&in, in.rest.size);
+
+    REQUIRE(is_power_of_two(alignment), err,
+            "data_buffer_alignment %" PRIu64 " is not a power of two", alignment);
+    c->alignment_bits = (uint8_t)__builtin_ctzll(alignment);
+    TRY(expect(c, alignment >= CONTAINER_MIN_ALIGNMENT && alignment <= CONTAINER_MAX_ALIGNMENT,
+               "data_buffer_alignment is not between 4096 and 2 MiB", err));
+    TRY(expect(c, c->flags < 2 * CONTAINER_HAS_CRC, "a reserved file flag is set", err));
+    TRY(expect(c, zeros || c->minor, "a reserved byte of the header is not zero", err));
+    return expect(c, c->next >= CONTAINER_HEADER_SIZE, "first_descriptor_offset lies in the header",
+                  err);
+}
+
+static int check_section(const struct container *c, const char *name, struct extent section,
+                         uint64_t limit, struct error *err)
+{
+    REQUIRE(section.offset >= CONTAINER_HEADER_SIZE &&
+                range_fits(section.offset, section.size, c->source->size - CONTAINER_TRAILER_SIZE),
+            err, "the %s (%" PRIu64 " bytes at %" PRIu64 ") lies outside the file", name,
+            section.size, section.offset);
+    REQUIRE(section.size <= limit, err, "the %s is larger than the limit of %s", name,
+            format_size(limit).text);
+    return 0;
+}
+
+/* The trailer decides whether there is one: the reference writer never sets the flag. */
+static int read_kv(struct container *c, struct extent kv, struct extent index, struct error *err)
+{
+    struct catalog *catalog = c->builder->catalog;
+    if (!kv.offset && !kv.size)
+        return expect(c, !(c->flags & CONTAINER_HAS_KV),
+                      "the header announces a KV section, but there is none", err);
+    TRY(check_section(c, "KV section", kv, MAX_KV_SIZE, err));
+    REQUIRE(kv.offset + kv.size <= index.offset || index.offset + index.size <= kv.offset, err,
+            "the KV section overlaps the index");
+    c->region_end = min_u64(c->region_end, kv.offset);
+
+    uint8_t *section = arena_take(&catalog->arena, kv.size);
+    if (!section)
+        return fail_memory(err);
+    TRY(source_read(c->source, section, kv.size, kv.offset, err));
+    TRY(kv_validate(span_at(section, kv.size), err));
+    LOCK(&catalog->mutex);
+    catalog->kv = span_at(section, kv.size);
+    return 0;
+}
+
+static int read_sections(struct container *c, struct error *err)
+{
+    uint8_t trailer[CONTAINER_TRAILER_SIZE];
+    struct extent index;
+    struct extent kv;
+    TRY(source_read(c->source, trailer, sizeof trailer, c->source->size - sizeof trailer, err));
+    struct cursor in = {span_at(trailer, sizeof trailer), false};
+    index.offset = cursor_number(&in, 8);
+    index.size = cursor_number(&in, 8);
+    kv.offset = cursor_number(&in, 8);
+    kv.size = cursor_number(&in, 4);
+    uint64_t crc = cursor_number(&in, 4);
+    bool zeros = cursor_zeros(&in, 4);
+    REQUIRE(span_is(in.rest, DESCRIPTOR_MAGIC), err,
+            "the container has no trailer: it is cut short, or still being written");
+    TRY(expect(c, zeros || c->minor, "a reserved byte of the trailer is not zero", err));
+
+    TRY(check_section(c, "index", index, MAX_INDEX_SIZE, err));
+    TRY(source_append(c->source, index.size, index.offset, &c->index, err));
+    if (c->flags & CONTAINER_HAS_CRC)
+        TRY(expect(c, crc == crc32c(0, bytes_span(&c->index)),
+                   "the index does not match its CRC-32C: the file is damaged", err));
+    else
+        TRY(expect(c, crc == 0, "the trailer has a CRC that the header does not announce", err));
+    c->region_end = index.offset;
+    return read_kv(c, kv, index, err) ? builder_tolerate(c->builder, err) : 0;
+}
+
+static int check_entry(struct container *c, const struct entry *entry, struct span previous,
+                       struct error *err)
+{
+    REQUIRE(entry->descriptor_size <= MAX_DESCRIPTOR_SIZE, err,
+            "descriptor_length %" PRIu64 " is over the limit of 1 MiB", entry->descriptor_size);
+    REQUIRE(range_fits(entry->descriptor_offset, entry->descriptor_size, c->region_end), err,
+            "its descriptor lies outside the tensor region");
+    TRY(expect(c, entry->name.size && utf8_valid(entry->name), "a name must be UTF-8 and not empty",
+               err));
+    TRY(expect(c, !entry->flags, "a reserved flag is set", err));
+    TRY(expect(c, entry->descriptor_offset % DESCRIPTOR_ALIGNMENT == 0,
+               "its descriptor is not aligned to 8 bytes", err));
+    return expect(c, !(c->flags & CONTAINER_SORTED) || span_compare(previous, entry->name) <= 0,
+                  "the index claims to be sorted, but is not", err);
+}
+
+/* Members follow their head in the file, whatever the order of the index. */
+static int sort_entries(struct container *c, struct error *err)
+{
+    struct cursor in = {bytes_span(&c->index), false};
+    struct span previous = {0};
+    c->count = cursor_number(&in, 8);
+    REQUIRE(c->count <= MAX_ITEMS, err, "there are more items than the limit of %d", MAX_ITEMS);
+    REQUIRE(!in.overrun && c->count <= in.rest.size / (SMALLEST_ENTRY - 1), err,
+            "the index is too short for its %zu entries", c->count);
+    NEW_RAW(c->order, c->count, err);
+    for (size_t i = 0; i < c->count; i++) {
+        size_t at = c->index.size - in.rest.size;
+        struct entry entry = take_entry(&in);
+        REQUIRE(!in.overrun, err, "the index ends inside entry %zu", i);
+        if (check_entry(c, &entry, previous, err) != 0)
+            return fail_within(err, "index entry '%.*s'", SPAN_FORMAT(entry.name));
+        c->order[i] = (struct pair){entry.descriptor_offset, at};
+        previous = entry.name;
+    }
+    sort_pairs(c->order, c->count);
+    return expect(c, !in.rest.size, "the index has bytes after its last entry", err);
+}
+
+/* Checks that the item lies after the last one and inside the tensor region. */
+static int place_item(struct container *c, const struct entry *entry, struct span descriptor,
+                      struct error *err)
+{
+    const struct descriptor *d = &c->builder->descriptor;
+    uint64_t alignment = (uint64_t)1 << c->alignment_bits;
+    uint64_t end = entry->descriptor_offset + entry->descriptor_size;
+    uint64_t at = entry->data_offset;
+    REQUIRE(entry->descriptor_offset >= c->next, err, "it overlaps what comes before it");
+    TRY(descriptor_decode(descriptor, &c->builder->descriptor, err));
+    for (unsigned i = 0; i < d->buffer_count; i++) {
+        uint64_t size = d->buffers[i].size;
+        REQUIRE(!size || (at >= end && range_fits(at, size, c->region_end)), err,
+                "buffer %u (%" PRIu64 " bytes at %" PRIu64 ") lies outside its place in the file",
+                i, size, at);
+        TRY(expect(c, !size || at % alignment == 0, "its data is not aligned as the header says",
+                   err));
+        end = size ? at + size : end;
+        at = round_up(size_add(at, size), alignment);
+    }
+    c->next = end;
+    return 0;
+}
+
+static int add_item(struct container *c, const struct entry *entry, struct span descriptor,
+                    struct error *err)
+{
+    if (place_item(c, entry, descriptor, err) != 0) {
+        error_prefix(err, "at byte %" PRIu64 ": item %.*s", entry->descriptor_offset,
+                     SPAN_FORMAT(entry->name));
+        return builder_skip(c->builder, err);
+    }
+    struct new_item item = {descriptor, entry->name, entry->data_offset, c->alignment_bits};
+    return builder_add(c->builder, &item, err)
+               ? fail_within(err, "at byte %" PRIu64, entry->descriptor_offset)
+               : 0;
+}
+
+/* Descriptors lie between the buffers. Near ones share a read, and a batch of reads runs at once.
+ */
+struct batch {
+    struct source *source;
+    struct bytes bytes;
+    size_t count;
+    struct {
+        struct extent extent;
+        size_t at;  /* In `bytes`. */
+        size_t end; /* The position after its last entry. */
+    } reads[BATCH_READS];
+};
+
+static size_t plan_batch(const struct container *c, size_t position, struct batch *batch)
+{
+    size_t size = 0;
+    for (batch->count = 0;
+         position < c->count && batch->count < BATCH_READS && size < BATCH_SIZE;) {
+        uint64_t start = c->order[position].key;
+        uint64_t end = start;
+        for (; position < c->count &&
+               c->order[position].key <= min_u64(end + c->source->overread, start + LONGEST_READ);
+             position++)
+            end = max_u64(end, c->order[position].key + entry_at(c, position).descriptor_size);
+        batch->reads[batch->count].extent = (struct extent){start, end - start};
+        batch->reads[batch->count].at = size;
+        batch->reads[batch->count++].end = position;
+        size += end - start;
+    }
+    return size;
+}
+
+static int read_one(void *context, size_t i, struct error *err)
+{
+    struct batch *batch = context;
+    struct extent extent = batch->reads[i].extent;
+    return source_read(batch->source, batch->bytes.data + batch->reads[i].at, extent.size,
+                       extent.offset, err);
+}
+
+static int read_items(struct container *c, struct batch *batch, struct error *err)
+{
+    for (size_t position = 0; position < c->count;) {
+        batch->bytes.size = 0;
+        if (!bytes_grow(&batch->bytes, plan_batch(c, position, batch)))
+            return fail_memory(err);
+        TRY(parallel_for(batch->count, c->source->concurrency, read_one, batch, err));
+        for (size_t i = 0; i < batch->count; i++)
+            for (; position < batch->reads[i].end; position++) {
+                struct entry entry = entry_at(c, position);
+                size_t at =
+                    batch->reads[i].at + (entry.descriptor_offset - batch->reads[i].extent.offset);
+                TRY(add_item(c, &entry, span_at(batch->bytes.data + at, entry.descriptor_size),
+                             err));
+            }
+    }
+    return builder_finish(c->builder, err);
+}
+
+int container_read(struct builder *builder, struct error *err)
+{
+    struct catalog *catalog = builder->catalog;
+    struct container c = {.builder = builder, .source = catalog->source};
+    struct batch batch = {.source = catalog->source};
+    bool failed = read_header(&c, err) || read_sections(&c, err) || sort_entries(&c, err) ||
+                  read_items(&c, &batch, err);
+    bytes_free(&batch.bytes);
+    bytes_free(&c.index);
+    free(c.order);
+    LOCK(&catalog->mutex);
+    catalog->format = FORMAT_CONTAINER;
+    catalog->container_minor = c.minor;
+    return failed ? -1 : 0;
+}

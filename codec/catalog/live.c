@@ -1,0 +1,223 @@
+#include "codec/catalog/live.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/inotify.h>
+#include <sys/stat.h>
+
+#include "codec/catalog/container.h"
+#include "codec/catalog/sniff.h"
+#include "codec/catalog/stream.h"
+#include "codec/source/file.h"
+#include "codec/source/zstd.h"
+
+#define PIECE MIB
+#define FIRST_LOOK_MS 250 /* How long opening waits to see whether the bytes are Hurray at all. */
+#define RECHECK_MS 250    /* A network filesystem tells inotify nothing. */
+
+struct live {
+    struct feed feed;
+    struct catalog *catalog;
+    struct builder *builder;
+    int input; /* The pipe, or an inotify descriptor. */
+    uint64_t limit;
+    uint64_t parsed;
+    bool sniffed;
+    enum file_kind kind;
+    int (*pump)(struct live *, struct error *);
+
+    pthread_t thread;
+    bool started;
+    atomic_bool closing;
+    struct error outcome; /* Valid once the catalog has stopped growing. */
+};
+
+/* Adds the items that the bytes so far complete. */
+static int advance(struct live *live, bool final, struct error *err)
+{
+    struct source *source = live->catalog->source;
+    if (!live->sniffed && source->size < DESCRIPTOR_PREFIX_SIZE && !final)
+        return 0;
+    if (!live->sniffed)
+        TRY(sniff_hurray(source, &live->kind, err));
+    live->sniffed = true;
+    if (live->kind == FILE_STREAM)
+        return stream_read(live->builder, &live->parsed, final, err);
+    return final ? container_read(live->builder, err) : 0;
+}
+
+static int spool(void *context, struct span piece, struct error *err)
+{
+    struct live *live = context;
+    struct source *source = live->catalog->source;
+    struct span fitting = span_at(piece.data, min_u64(piece.size, live->limit - source->size));
+    uint64_t wanted = source->size + piece.size;
+    if (write_at(source->fd, fitting, source->size, err) != 0)
+        return fail_within(err, "the spool in cache_dir");
+    source->size += fitting.size;
+    TRY(advance(live, false, err));
+    return cache_check_limit(wanted, live->limit, err);
+}
+
+/* Reads at least `least` bytes, unless the pipe ends first. */
+static int read_pipe(int fd, uint8_t *buffer, size_t least, size_t *size, struct error *err)
+{
+    for (*size = 0; *size < least;) {
+        TRY(wait_fd(fd, POLLIN, UINT64_MAX, err));
+        ssize_t got = read(fd, buffer + *size, PIECE - *size);
+        if (got == 0)
+            break;
+        if (got < 0 && errno != EAGAIN && errno != EINTR)
+            return fail_errno(err, "cannot read the pipe");
+        *size += got > 0 ? (size_t)got : 0;
+    }
+    return 0;
+}
+
+static int pump_pipe(struct live *live, struct error *err)
+{
+    AUTO(inflater_free) struct inflater *inflater = NULL;
+    AUTO(free) uint8_t *buffer = NULL;
+    size_t size;
+    NEW_RAW(buffer, PIECE, err);
+    TRY(read_pipe(live->input, buffer, 4, &size, err));
+    if (is_zstd(span_at(buffer, size)))
+        TRY(inflater_new(&(struct consumer){.take = spool, .context = live}, &inflater, err));
+    while (size) {
+        struct span piece = span_at(buffer, size);
+        TRY(inflater ? inflater_take(inflater, piece, err) : spool(live, piece, err));
+        TRY(read_pipe(live->input, buffer, 1, &size, err));
+    }
+    TRY(advance(live, true, err));
+    return inflater ? inflater_end(inflater, err) : 0;
+}
+
+static int catch_up(struct live *live, struct error *err)
+{
+    struct source *source = live->catalog->source;
+    struct stat status;
+    TRY(source_check(source, err));
+    if (fstat(source->fd, &status) != 0)
+        return fail_errno(err, "cannot examine the source");
+    source->size = min_u64(max_u64(source->size, (uint64_t)status.st_size), MAX_SOURCE_SIZE);
+    TRY(advance(live, false, err));
+    REQUIRE(live->kind == FILE_STREAM, err,
+            "a container cannot be followed, as its index comes last; mount it without 'follow'");
+    return 0;
+}
+
+static int pump_file(struct live *live, struct error *err)
+{
+    for (;;) {
+        uint8_t events[4096];
+        if (wait_fd(live->input, POLLIN, clock_ms() + RECHECK_MS, err) != 0 &&
+            err->code != ETIMEDOUT)
+            return -1;
+        while (read(live->input, events, sizeof events) > 0)
+            continue;
+        TRY(catch_up(live, err));
+    }
+}
+
+static void run(struct live *live)
+{
+    struct error ignored;
+    if (live->pump(live, &live->outcome) == 0)
+        live->outcome.code = 0;
+    else if (live->builder->rules.permissive)
+        builder_finish(live->builder, &ignored);
+    close_at_exit(&live->input); /* So that the producer learns of it. */
+    live->input = -1;
+    live->catalog->growing = false;
+}
+
+static void *run_in_background(void *argument)
+{
+    struct live *live = argument;
+    interrupt_set(interrupt_on_flag(&live->closing));
+    run(live);
+    return NULL;
+}
+
+static int live_describe(struct feed *feed, json_t *status, struct error *err)
+{
+    struct live *live = (struct live *)feed;
+    bool open = live->catalog->growing;
+    int code = open ? 0 : live->outcome.code;
+    bool full = code == ENOSPC || code == EDQUOT || code == EFBIG;
+    const char *state = open ? "open" : full ? "out_of_space" : code ? "torn" : "ended";
+    return json_put(status, "stream",
+                    json_pack("{ss so ss*}", "state", state, "bytes",
+                              json_from_u64(live->catalog->source->size), "error",
+                              code ? live->outcome.text : NULL),
+                    err);
+}
+
+static void live_close(struct feed *feed)
+{
+    struct live *live = (struct live *)feed;
+    live->closing = true;
+    if (live->started)
+        pthread_join(live->thread, NULL);
+    builder_free(live->builder);
+    close_at_exit(&live->input);
+    free(live);
+}
+
+/* The catalog owns the result from here on. */
+static int live_new(struct catalog *catalog, struct read_rules rules, struct live **out,
+                    struct error *err)
+{
+    NEW(*out, 1, err);
+    **out = (struct live){
+        .feed = {.describe = live_describe, .close = live_close}, .catalog = catalog, .input = -1};
+    catalog->feed = &(*out)->feed;
+    catalog->growing = true;
+    return builder_new(catalog, rules, &(*out)->builder, err);
+}
+
+static int start(struct live *live, struct error *err)
+{
+    TRY(thread_start(&live->thread, run_in_background, live, err));
+    live->started = true;
+    return 0;
+}
+
+int live_read_pipe(struct catalog *catalog, int fd, const struct open_options *options,
+                   struct error *err)
+{
+    AUTO(close) int input = fd;
+    struct live *live;
+    int spool_fd;
+    TRY(live_new(catalog, options->rules, &live, err));
+    live->input = take_fd(&input);
+    live->pump = pump_pipe;
+    fcntl(live->input, F_SETPIPE_SZ, (int)PIECE);
+    TRY(cache_open_spool(&options->cache, &spool_fd, &live->limit, err));
+    TRY(file_source_adopt(spool_fd, false, &catalog->source, err));
+
+    if (!options->live) {
+        run(live);
+    } else {
+        TRY(start(live, err));
+        for (uint64_t until = clock_ms() + FIRST_LOOK_MS;
+             catalog->growing && !catalog->count && clock_ms() < until;)
+            TRY(wait_ms(2, err));
+        if (catalog->growing || catalog->count)
+            return 0;
+    }
+    *err = live->outcome;
+    return err->code ? -1 : 0;
+}
+
+int live_follow_file(struct catalog *catalog, const struct open_options *options, struct error *err)
+{
+    struct live *live;
+    TRY(live_new(catalog, options->rules, &live, err));
+
+    live->pump = pump_file;
+    live->input = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    inotify_add_watch(live->input, path_of_fd(catalog->source->fd).text, IN_MODIFY);
+    TRY(catch_up(live, err));
+    return start(live, err);
+}

@@ -1,0 +1,13 @@
+/* Catalogs that grow while a stream is being written. */
+#pragma once
+
+#include "codec/catalog/open.h"
+
+/* Spools a pipe, which it takes over, to the disk: in the background if `options->live`, otherwise
+ * to its end. The bytes may be zstd. A container's items all appear at the end. */
+int live_read_pipe(struct catalog *catalog, int fd, const struct open_options *options,
+                   struct error *err);
+
+/* Watches the catalog's source, a local file, for as long as the catalog lives. */
+int live_follow_file(struct catalog *catalog, const struct open_options *options,
+                     struct error *err);
