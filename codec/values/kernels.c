@@ -1,0 +1,106 @@
+#include "codec/values/kernels.h"
+
+static void unpack_nibbles(const uint8_t *in, size_t size, bool is_signed, uint8_t *out)
+{
+    unsigned sign = is_signed ? 8 : 0;
+    for (size_t i = 0; i < size; i++) {
+        out[2 * i] = (uint8_t)(((in[i] & 15U) ^ sign) - sign);
+        out[2 * i + 1] = (uint8_t)(((in[i] / 16U) ^ sign) - sign);
+    }
+}
+
+static void affine(const uint8_t *codes, size_t count, bool is_signed, int32_t zero, float scale,
+                   float *out)
+{
+    int32_t sign = is_signed ? 128 : 0;
+    for (size_t i = 0; i < count; i++)
+        out[i] = scale * (float)((codes[i] ^ sign) - sign - zero);
+}
+
+static void lookup(const uint8_t *codes, size_t count, const float levels[16], float scale,
+                   float *out)
+{
+    for (size_t i = 0; i < count; i++)
+        out[i] = scale * levels[codes[i] & 15];
+}
+
+static void widen_bfloat16(const uint16_t *in, size_t count, float *out)
+{
+    for (size_t i = 0; i < count; i++)
+        store_le(&out[i], (uint32_t)in[i] << 16, 4);
+}
+
+const struct kernels portable_kernels = {"portable", unpack_nibbles, affine, lookup,
+                                         widen_bfloat16};
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+#define AVX2 __attribute__((target("avx2")))
+
+AVX2 static void unpack_nibbles_avx2(const uint8_t *in, size_t size, bool is_signed, uint8_t *out)
+{
+    __m256i sign = _mm256_set1_epi8(is_signed ? 8 : 0);
+    size_t i = 0;
+    for (; i + 16 <= size; i += 16) {
+        __m256i wide = _mm256_cvtepu8_epi16(_mm_loadu_si128((const void *)(in + i)));
+        __m256i nibbles = _mm256_and_si256(_mm256_or_si256(wide, _mm256_slli_epi16(wide, 4)),
+                                           _mm256_set1_epi8(15));
+        _mm256_storeu_si256((void *)(out + 2 * i),
+                            _mm256_sub_epi8(_mm256_xor_si256(nibbles, sign), sign));
+    }
+    unpack_nibbles(in + i, size - i, is_signed, out + 2 * i);
+}
+
+AVX2 static void affine_avx2(const uint8_t *codes, size_t count, bool is_signed, int32_t zero,
+                             float scale, float *out)
+{
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8) {
+        __m128i narrow = _mm_loadl_epi64((const void *)(codes + i));
+        __m256i wide = is_signed ? _mm256_cvtepi8_epi32(narrow) : _mm256_cvtepu8_epi32(narrow);
+        __m256 values = _mm256_cvtepi32_ps(_mm256_sub_epi32(wide, _mm256_set1_epi32(zero)));
+        _mm256_storeu_ps(out + i, _mm256_mul_ps(_mm256_set1_ps(scale), values));
+    }
+    if (i < count)
+        affine(codes + i, count - i, is_signed, zero, scale, out + i);
+}
+
+AVX2 static void lookup_avx2(const uint8_t *codes, size_t count, const float levels[16],
+                             float scale, float *out)
+{
+    __m256 low = _mm256_mul_ps(_mm256_set1_ps(scale), _mm256_loadu_ps(levels));
+    __m256 high = _mm256_mul_ps(_mm256_set1_ps(scale), _mm256_loadu_ps(levels + 8));
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8) {
+        __m256i wide = _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)(codes + i)));
+        __m256 is_high = _mm256_castsi256_ps(_mm256_slli_epi32(wide, 28));
+        _mm256_storeu_ps(out + i, _mm256_blendv_ps(_mm256_permutevar8x32_ps(low, wide),
+                                                   _mm256_permutevar8x32_ps(high, wide), is_high));
+    }
+    if (i < count)
+        lookup(codes + i, count - i, levels, scale, out + i);
+}
+
+AVX2 static void widen_bfloat16_avx2(const uint16_t *in, size_t count, float *out)
+{
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8) {
+        __m256i wide = _mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)(in + i)));
+        _mm256_storeu_si256((void *)(out + i), _mm256_slli_epi32(wide, 16));
+    }
+    widen_bfloat16(in + i, count - i, out + i);
+}
+
+static const struct kernels avx2_kernels = {"avx2", unpack_nibbles_avx2, affine_avx2, lookup_avx2,
+                                            widen_bfloat16_avx2};
+#endif
+
+const struct kernels *kernels_best(void)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx2"))
+        return &avx2_kernels;
+#endif
+    return &portable_kernels;
+}

@@ -1,0 +1,82 @@
+/* The values of a block-paged tensor are its sequences' pages, one after another. The format does
+ * not say how many tokens a sequence has, so unless there is only one, last pages stay padded. */
+#include "codec/values/sparse.h"
+
+static struct array buffer_of(const struct tensor *tensor, unsigned buffer)
+{
+    return array_of(tensor->catalog, tensor->item, buffer,
+                    tensor->d.paged.wide_indices ? DTYPE_UINT64 : DTYPE_UINT32, 0);
+}
+
+static uint64_t table_length(const struct tensor *tensor)
+{
+    struct array table = buffer_of(tensor, 1);
+    return table.buffer.size / dtype_width(table.type);
+}
+
+int paged_tokens(const struct tensor *tensor, uint64_t *tokens, struct error *err)
+{
+    const struct descriptor *d = &tensor->d;
+    struct array pointers = buffer_of(tensor, 2);
+    uint64_t pages;
+    *tokens = d->shape[0];
+    if (d->paged.num_seqs == 1)
+        return 0;
+    TRY(array_number(&pointers, d->paged.num_seqs, &pages, err));
+    *tokens = max_u64(*tokens, size_mul(min_u64(pages, table_length(tensor)), d->paged.page_size));
+    return 0;
+}
+
+int paged_verify(const struct tensor *tensor, struct error *err)
+{
+    const struct descriptor *d = &tensor->d;
+    uint64_t pages = 0;
+    uint64_t value;
+    struct scan scan;
+    scan_begin(&scan, buffer_of(tensor, 2), 0);
+    for (uint64_t sequence = 0; sequence <= d->paged.num_seqs; sequence++, pages = value) {
+        TRY(scan_next(&scan, &value, err));
+        REQUIRE_AT(&scan, sequence ? value >= pages : value == 0, err,
+                   "seq_ptr must start at 0 and never decrease");
+    }
+    REQUIRE_AT(&scan, pages <= table_length(tensor), err,
+               "seq_ptr points past the end of block_table");
+    REQUIRE_AT(&scan,
+               d->shape[0] == DYNAMIC_DIMENSION ||
+                   size_mul(pages, d->paged.page_size) >= d->shape[0],
+               err, "%" PRIu64 " pages cannot hold %" PRIu64 " tokens", pages, d->shape[0]);
+
+    scan_begin(&scan, buffer_of(tensor, 1), 0);
+    while (scan.position < pages) {
+        TRY(scan_next(&scan, &value, err));
+        REQUIRE_AT(&scan, value < d->paged.num_pages, err,
+                   "page %" PRIu64 " is outside the pool of %" PRIu64, value, d->paged.num_pages);
+    }
+    return 0;
+}
+
+static int prepare(const struct tensor *tensor, struct prepared *prepared, struct error *err)
+{
+    (void)prepared;
+    return paged_verify(tensor, err);
+}
+
+int paged_positions(const struct tensor *tensor, uint64_t first, size_t count, int64_t *positions,
+                    struct error *err)
+{
+    const struct descriptor *d = &tensor->d;
+    const struct prepared *checked;
+    TRY(tensor_prepare(tensor, prepare, &checked, err));
+
+    uint64_t page_size = d->paged.page_size * d->shape[1] * d->shape[2];
+    uint64_t within = first % page_size;
+    struct scan table;
+    scan_begin(&table, buffer_of(tensor, 1), first / page_size);
+    for (size_t done = 0; done < count; within = 0) {
+        uint64_t page;
+        TRY(scan_next(&table, &page, err));
+        for (; within < page_size && done < count; within++)
+            positions[done++] = (int64_t)(page * page_size + within);
+    }
+    return 0;
+}

@@ -1,0 +1,65 @@
+/* What the files of values/ share. A range is always `count` elements from the `first` in the
+ * logical tensor's row-major order. */
+#pragma once
+
+#include "codec/base/sort.h"
+#include "codec/values/array.h"
+
+struct values;
+
+/* A valid item, decoded. It is large: recursive code keeps it on the heap. */
+struct tensor {
+    struct values *values;
+    const struct catalog *catalog;
+    uint32_t index;
+    const struct item *item;
+    struct descriptor d;
+};
+
+int tensor_open(struct values *values, uint32_t index, struct tensor **out, struct error *err);
+/* The type in which its values come out: float32 if it is quantized. */
+const struct dtype *tensor_type(const struct descriptor *d);
+/* Reads a range in that type. If `stored` is not NULL, it tells which elements are stored. */
+int tensor_read(const struct tensor *tensor, uint64_t first, size_t count, void *out, bool *stored,
+                struct error *err);
+
+void unravel(uint64_t position, const uint64_t *shape, uint32_t rank, uint64_t *index);
+/* Moves `index` on by `count` elements, which do not cross the end of its row. */
+void advance_index(uint64_t *index, const uint64_t *shape, uint32_t rank, uint64_t count);
+
+/* What is worked out once for a tensor and then kept: the outcome of checking its index buffers,
+ * and a table if it needs one. */
+struct prepared {
+    struct pair *pairs;
+    size_t count;
+    size_t mapped; /* The size of its mapping, if the table lives in a scratch file. */
+};
+
+typedef int preparer(const struct tensor *tensor, struct prepared *prepared, struct error *err);
+
+/* Calls `prepare` on first use; other threads wait for it. */
+int tensor_prepare(const struct tensor *tensor, preparer *prepare, const struct prepared **out,
+                   struct error *err);
+/* Makes room for `count` pairs: in memory up to a budget, on the disk beyond it. */
+int prepared_reserve(const struct tensor *tensor, struct prepared *prepared, size_t count,
+                     struct error *err);
+void prepared_free(struct values *values, struct prepared *prepared);
+
+/* Each gives the positions in buffer 0 of a range's elements. */
+int sparse_positions(const struct tensor *tensor, uint64_t first, size_t count, int64_t *positions,
+                     struct error *err);
+int paged_positions(const struct tensor *tensor, uint64_t first, size_t count, int64_t *positions,
+                    struct error *err);
+/* The length of axis 0 in a block-paged tensor's values. */
+int paged_tokens(const struct tensor *tensor, uint64_t *tokens, struct error *err);
+
+/* `positions` is NULL if the elements are contiguous. */
+int dequantize(const struct tensor *tensor, uint64_t first, size_t count, const void *codes,
+               const int64_t *positions, float *out, struct error *err);
+int merge_members(const struct tensor *head, uint64_t first, size_t count, void *out,
+                  struct error *err);
+
+/* Each checks buffer contents against the specification. */
+int sparse_verify(const struct tensor *tensor, struct error *err);
+int paged_verify(const struct tensor *tensor, struct error *err);
+int parameters_verify(const struct tensor *tensor, struct error *err);

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "codec/catalog/catalog.h"
+
+struct verification {
+    /* Also read every byte, which finds bad frames, bad sectors and lost objects. */
+    bool read_everything;
+    /* Told of each faulty item. If NULL, the first fault ends the check. */
+    void (*report)(void *context, const struct error *fault);
+    void *context;
+};
+
+/* Checks the buffer contents of every item. */
+int catalog_verify(const struct catalog *catalog, const struct verification *how,
+                   struct error *err);
