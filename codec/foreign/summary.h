@@ -1,0 +1,8 @@
+/* A descriptor's type and shape as short text, spelled as in its sidecar. */
+#pragma once
+
+#include "codec/base/text.h"
+#include "codec/format/descriptor.h"
+
+struct short_text summary_type(const struct descriptor *d);
+void summary_shape(const struct descriptor *d, struct bytes *out);

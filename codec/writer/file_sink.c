@@ -1,0 +1,60 @@
+#include "codec/base/io.h"
+#include "codec/writer/sink.h"
+
+#define BUFFER_SIZE (256 * KIB)
+#define SMALLEST_COPY (64 * KIB) /* Less is cheaper to gather than to copy in the kernel. */
+
+struct file_sink {
+    struct sink sink;
+    int fd;
+    bool cannot_copy;
+    struct bytes pending;
+};
+
+static int file_flush(struct sink *sink, struct error *err)
+{
+    struct file_sink *file = (struct file_sink *)sink;
+    TRY(bytes_check(&file->pending, err));
+    TRY(write_all(file->fd, bytes_span(&file->pending), err));
+    file->pending.size = 0;
+    return 0;
+}
+
+static int file_write(struct sink *sink, struct span data, struct error *err)
+{
+    struct file_sink *file = (struct file_sink *)sink;
+    if (file->pending.size + data.size > BUFFER_SIZE)
+        TRY(file_flush(sink, err));
+    if (data.size >= BUFFER_SIZE)
+        return write_all(file->fd, data, err);
+    bytes_put(&file->pending, data);
+    return 0;
+}
+
+/* Declines while bytes are pending: the piece then comes through `write`, which sends both. */
+static ssize_t file_copy(struct sink *sink, int fd, uint64_t offset, size_t size)
+{
+    struct file_sink *file = (struct file_sink *)sink;
+    off_t from = (off_t)offset;
+    if (file->cannot_copy || file->pending.size || size < SMALLEST_COPY)
+        return 0;
+    ssize_t copied = copy_file_range(fd, &from, file->fd, NULL, size, 0);
+    file->cannot_copy = copied < 0;
+    return copied;
+}
+
+static void file_free(struct sink *sink)
+{
+    bytes_free(&((struct file_sink *)sink)->pending);
+    free(sink);
+}
+
+int file_sink_new(int fd, struct sink **out, struct error *err)
+{
+    struct file_sink *file;
+    NEW(file, 1, err);
+    file->sink = (struct sink){file_write, file_copy, NULL, file_flush, file_free};
+    file->fd = fd;
+    *out = &file->sink;
+    return 0;
+}

@@ -1,0 +1,139 @@
+/* `pack --group`: "h.0.attn.weight" goes into the groups "h", "h.0" and "h.0.attn", and keeps its
+ * name. The plan gets a new catalog over the same data. */
+#include "codec/writer/plan.h"
+
+struct grouping {
+    struct catalog *flat;
+    struct builder *builder;
+    uint32_t *order; /* The top-level items, sorted so that each group is one run. */
+};
+
+static bool is_number(struct span text)
+{
+    uint64_t value;
+    return parse_number(text, 10, &value);
+}
+
+/* Part by part, numbers first and by length, so that layer 2 comes before layer 10. */
+static int compare_items(const void *left, const void *right, void *catalog)
+{
+    struct span a = item_name(catalog_item(catalog, *(const uint32_t *)left));
+    struct span b = item_name(catalog_item(catalog, *(const uint32_t *)right));
+    int by_length = (a.size > b.size) - (a.size < b.size);
+    while (a.size && b.size) {
+        struct span x = span_split(&a, '.');
+        struct span y = span_split(&b, '.');
+        if (is_number(x) != is_number(y))
+            return is_number(x) ? -1 : 1;
+        if (is_number(x) && x.size != y.size)
+            return x.size < y.size ? -1 : 1;
+        if (!span_equal(x, y))
+            return span_compare(x, y);
+    }
+    return by_length;
+}
+
+/* The name up to and including the next dot after `skipped` bytes; empty if there is none. */
+static struct span prefix_of(const struct grouping *g, size_t position, size_t skipped)
+{
+    struct span name = item_name(catalog_item(g->flat, g->order[position]));
+    const uint8_t *dot = skipped + 1 < name.size
+                             ? memchr(name.data + skipped + 1, '.', name.size - skipped - 1)
+                             : NULL;
+    return span_at(name.data, dot ? (size_t)(dot - name.data) + 1 : 0);
+}
+
+/* The end of the member that starts at `position`: one item, or a run that shares a prefix. */
+static size_t member_end(const struct grouping *g, size_t position, size_t end, size_t skipped)
+{
+    struct span prefix = prefix_of(g, position, skipped);
+    while (++position < end && prefix.size && span_equal(prefix, prefix_of(g, position, skipped)))
+        continue;
+    return position;
+}
+
+static int copy_item(struct grouping *g, uint32_t first, struct error *err)
+{
+    for (uint32_t index = first; index < catalog_item(g->flat, first)->end; index++) {
+        const struct item *item = catalog_item(g->flat, index);
+        TRY(builder_add(
+            g->builder,
+            &(struct new_item){item_descriptor(item), item_name(item), item->data_offset, 0}, err));
+    }
+    return 0;
+}
+
+/* A group whose name is taken, as "a" is beside "a.b", keeps its dot, or gets more. */
+static int add_head(struct grouping *g, struct span prefix, uint32_t members, struct error *err)
+{
+    AUTO_BYTES struct bytes name = {0};
+    struct descriptor head;
+    uint32_t other;
+    bytes_put(&name, span_at(prefix.data, prefix.size - 1));
+    while (!name.failed && (catalog_find_name(g->flat, CATALOG_ROOT, bytes_span(&name), &other) ||
+                            catalog_find_name_below(g->builder->catalog, CATALOG_ROOT,
+                                                    bytes_span(&name), g->builder->count, &other)))
+        bytes_fill(&name, '.', 1);
+    TRY(bytes_check(&name, err));
+    descriptor_init(&head, DTYPE_UINT8, LAYOUT_COMPOSITE, 1, &(uint64_t){0});
+    head.composite.rule = RULE_GROUP;
+    head.composite.member_count = members;
+    return builder_add_descriptor(g->builder, &head, bytes_span(&name), 0, err);
+}
+
+#define NO_MORE_LEVELS MAX_NAME_SIZE /* Skipping this much leaves no name a prefix. */
+
+static int add_members(struct grouping *g, size_t position, size_t end, size_t skipped,
+                       unsigned levels, struct error *err)
+{
+    for (size_t next; position < end; position = next) {
+        struct span prefix = prefix_of(g, position, skipped);
+        size_t inner = levels > 1 ? prefix.size : NO_MORE_LEVELS;
+        uint32_t members = 0;
+        next = member_end(g, position, end, skipped);
+        if (!prefix.size) {
+            TRY(copy_item(g, g->order[position], err));
+            continue;
+        }
+        for (size_t at = position; at < next; at = member_end(g, at, next, inner))
+            members++;
+        TRY(add_head(g, prefix, members, err));
+        TRY(add_members(g, position, next, inner, levels - 1, err));
+    }
+    return 0;
+}
+
+static unsigned deepest_nesting(const struct catalog *catalog, uint32_t parent)
+{
+    unsigned deepest = 0;
+    CATALOG_EACH_MEMBER(catalog, parent, member)
+        if (catalog_item(catalog, member)->flags & ITEM_COMPOSITE)
+            deepest = (unsigned)max_u64(deepest, 1 + deepest_nesting(catalog, member));
+    return deepest;
+}
+
+int plan_group(struct plan *plan, struct error *err)
+{
+    AUTO(catalog_free) struct catalog *grouped = NULL;
+    AUTO(builder_free) struct builder *builder = NULL;
+    AUTO(free) uint32_t *order = NULL;
+    struct catalog *flat = plan->catalog;
+    unsigned nesting = deepest_nesting(flat, CATALOG_ROOT);
+    size_t count = 0;
+    if (nesting >= PORTABLE_DEPTH)
+        return 0;
+    NEW_RAW(order, flat->count, err);
+    CATALOG_EACH_MEMBER(flat, CATALOG_ROOT, member)
+        order[count++] = member;
+    qsort_r(order, count, sizeof *order, compare_items, flat);
+
+    TRY(catalog_new(&grouped, err));
+    TRY(builder_new(grouped, (struct read_rules){0}, &builder, err));
+    TRY(add_members(&(struct grouping){flat, builder, order}, 0, count, 0, PORTABLE_DEPTH - nesting,
+                    err));
+    grouped->source = TAKE(flat->source);
+    builder_free(TAKE(plan->builder));
+    catalog_free(flat);
+    plan->catalog = TAKE(grouped);
+    return 0;
+}

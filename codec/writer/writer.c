@@ -1,0 +1,178 @@
+#include "codec/writer/writer.h"
+
+#include "codec/base/output.h"
+#include "codec/base/progress.h"
+#include "codec/catalog/container.h"
+#include "codec/catalog/kv.h"
+#include "codec/writer/sink.h"
+
+struct writer {
+    const struct catalog *catalog;
+    struct sink *sink;
+    struct progress *progress;
+    uint64_t offset;
+    uint64_t data_alignment, descriptor_alignment; /* Both 1 in a stream. */
+    struct bytes *index;                           /* NULL in a stream. */
+};
+
+static int put(struct writer *w, struct span data, struct error *err)
+{
+    w->offset += data.size;
+    return w->sink->write(w->sink, data, err);
+}
+
+static int put_built(struct writer *w, const struct bytes *data, struct error *err)
+{
+    TRY(bytes_check(data, err));
+    return put(w, bytes_span(data), err);
+}
+
+static int pad(struct writer *w, uint64_t alignment, struct error *err)
+{
+    static const uint8_t zeros[CONTAINER_MIN_ALIGNMENT];
+    return put(w, span_at(zeros, round_up(w->offset, alignment) - w->offset), err);
+}
+
+static int cut(struct writer *w, struct error *err)
+{
+    return w->sink->cut ? w->sink->cut(w->sink, err) : 0;
+}
+
+static int take_data(void *context, struct span piece, struct error *err)
+{
+    struct writer *w = context;
+    progress_add(w->progress, piece.size);
+    return put(w, piece, err);
+}
+
+static ssize_t take_file(void *context, int fd, uint64_t offset, size_t size)
+{
+    struct writer *w = context;
+    ssize_t copied = w->sink->copy_file ? w->sink->copy_file(w->sink, fd, offset, size) : 0;
+    if (copied > 0) {
+        w->offset += (uint64_t)copied;
+        progress_add(w->progress, (uint64_t)copied);
+    }
+    return copied;
+}
+
+static int put_range(struct writer *w, struct source *source, struct extent range,
+                     struct error *err)
+{
+    return source_pour(source, range.size, range.offset,
+                       &(struct consumer){take_data, take_file, w}, err);
+}
+
+static void add_index_entry(struct bytes *index, const struct item *item,
+                            uint64_t descriptor_offset, struct extent data)
+{
+    bytes_counted(index, item_name(item), 2);
+    bytes_number(index, descriptor_offset, 8);
+    bytes_number(index, item->descriptor_size, 4);
+    bytes_number(index, data.offset, 8);
+    bytes_number(index, data.size, 8);
+    bytes_number(index, 0, 4);
+}
+
+/* Every buffer is padded in full, the last too, which suits indexed and sequential readers alike. A
+ * head has no buffer, and so no such padding. */
+static int put_item(struct writer *w, const struct item *item, struct error *err)
+{
+    uint64_t descriptor_offset = w->offset;
+    TRY(interrupt_check(err));
+    TRY(put(w, item_descriptor(item), err));
+    TRY(pad(w, item->buffer_count ? w->data_alignment : 1, err));
+    struct extent data = {w->offset, 0};
+    for (unsigned i = 0; i < item->buffer_count; i++) {
+        TRY(cut(w, err));
+        TRY(put_range(w, w->catalog->source, item_buffer(item, i), err));
+        data.size = w->offset - data.offset;
+        TRY(pad(w, w->data_alignment, err));
+        TRY(cut(w, err));
+    }
+    if (w->index)
+        add_index_entry(w->index, item, descriptor_offset, data);
+    return pad(w, w->descriptor_alignment, err);
+}
+
+static int put_items(struct writer *w, struct error *err)
+{
+    for (uint32_t index = 0; index < w->catalog->count; index++)
+        TRY(put_item(w, catalog_item(w->catalog, index), err));
+    return 0;
+}
+
+static int put_header(struct writer *w, bool has_kv, struct error *err)
+{
+    AUTO_BYTES struct bytes header = {0};
+    bytes_put(&header, span_of(CONTAINER_MAGIC));
+    bytes_number(&header, 1, 4); /* Version 1.0, and two reserved bytes. */
+    bytes_number(&header, CONTAINER_HAS_CRC | (has_kv ? CONTAINER_HAS_KV : 0), 4);
+    bytes_number(&header, w->data_alignment, 4);
+    bytes_number(&header, CONTAINER_HEADER_SIZE, 8);
+    bytes_number(&header, w->catalog->count, 8);
+    bytes_fill(&header, 0, CONTAINER_HEADER_SIZE - header.size);
+    return put_built(w, &header, err);
+}
+
+static int put_footer(struct writer *w, const struct write_options *options, struct error *err)
+{
+    AUTO_BYTES struct bytes trailer = {0};
+    struct extent kv = {0};
+    if (options->kv_count) {
+        kv = (struct extent){w->offset, 4 + options->kv->size};
+        TRY(put(w, span_at(&options->kv_count, 4), err));
+        TRY(put_range(w, options->kv, (struct extent){0, options->kv->size}, err));
+        TRY(pad(w, DESCRIPTOR_ALIGNMENT, err));
+    }
+    bytes_number(&trailer, w->offset, 8);
+    bytes_number(&trailer, w->index->size, 8);
+    bytes_number(&trailer, kv.offset, 8);
+    bytes_number(&trailer, kv.size, 4);
+    bytes_number(&trailer, crc32c(0, bytes_span(w->index)), 4);
+    bytes_number(&trailer, 0, 4);
+    bytes_put(&trailer, span_of(DESCRIPTOR_MAGIC));
+    REQUIRE(w->index->size <= MAX_INDEX_SIZE, err, "the index would be over the limit of 1 GiB");
+    TRY(put_built(w, w->index, err));
+    return put_built(w, &trailer, err);
+}
+
+static int put_container(struct writer *w, const struct write_options *options, struct error *err)
+{
+    REQUIRE(!options->kv_count || options->kv->size + 4 <= MAX_KV_SIZE, err,
+            "the metadata and attached files are over the limit of 256 MiB");
+    w->data_alignment = CONTAINER_MIN_ALIGNMENT;
+    w->descriptor_alignment = DESCRIPTOR_ALIGNMENT;
+    bytes_number(w->index, w->catalog->count, 8);
+    TRY(put_header(w, options->kv_count > 0, err));
+    TRY(put_items(w, err));
+    return put_footer(w, options, err);
+}
+
+int catalog_write(const struct catalog *catalog, const struct write_options *options, int fd,
+                  struct error *err)
+{
+    AUTO(sink_free) struct sink *sink = NULL;
+    AUTO_BYTES struct bytes index = {0};
+    AUTO_PROGRESS struct progress progress = progress_begin(options->verb, 0);
+    for (uint32_t i = 0; i < catalog->count; i++)
+        progress.total += item_data_size(catalog_item(catalog, i));
+    TRY(options->zstd_level ? zstd_sink_new(fd, options->zstd_level, &sink, err)
+                            : file_sink_new(fd, &sink, err));
+
+    struct writer w = {catalog, sink, &progress, 0, 1, 1, options->stream ? NULL : &index};
+    TRY(options->stream ? put_items(&w, err) : put_container(&w, options, err));
+    return sink->finish(sink, err);
+}
+
+int catalog_save(const struct catalog *catalog, const struct write_options *options,
+                 const char *path, struct error *err)
+{
+    AUTO_OUTPUT struct output output = OUTPUT_NONE;
+    TRY(output_open(&output, path, 0666, err));
+    REQUIRE(!isatty(output.fd), err,
+            "will not write binary data to a terminal; redirect it, or name a file with -o");
+    if (catalog_write(catalog, options, output.fd, err) != 0)
+        return fail_within(err, "%s", path);
+    return output_commit(&output, false, err);
+}

@@ -1,0 +1,20 @@
+/* Writes a catalog as a stream or a container. Being a catalog, it has passed every structural rule
+ * before the first byte is written. */
+#pragma once
+
+#include "codec/catalog/catalog.h"
+
+struct write_options {
+    bool stream;
+    int zstd_level;    /* 0: not compressed. */
+    const char *verb;  /* For the progress bar; NULL for none. */
+    struct source *kv; /* Encoded KV entries, or NULL. */
+    uint32_t kv_count;
+};
+
+/* For a container, every item needs a name. */
+int catalog_write(const struct catalog *catalog, const struct write_options *options, int fd,
+                  struct error *err);
+/* The same, to a file that appears whole or not at all, or to "-". */
+int catalog_save(const struct catalog *catalog, const struct write_options *options,
+                 const char *path, struct error *err);
