@@ -1,0 +1,189 @@
+#include "net/client/peer.h"
+
+#define MESSAGE_LIMIT (4 * MIB)
+
+uint32_t client_new_streams(struct connection *c, uint32_t count)
+{
+    if (c->next_stream > UINT32_MAX - count)
+        c->next_stream = 1;
+    c->next_stream += count;
+    return c->next_stream - count;
+}
+
+int client_next(struct connection *c, uint32_t first_stream, uint32_t count, struct header *header,
+                struct error *err)
+{
+    for (;;) {
+        TRY(message_read_header(c, header, err));
+        if (header->type != PING && header->type != PONG)
+            break;
+        TRY(header->type == PING ? message_answer_ping(c, header, err)
+                                 : connection_read(c, NULL, header->size, err));
+    }
+    if (header->type == ERROR_MESSAGE) {
+        AUTO_BYTES struct bytes payload = {0};
+        TRY(message_read_payload(c, header, &payload, err));
+        message_parse_error(bytes_span(&payload), err);
+        c->torn = true; /* An ERROR gets no answer, and later requests may still have theirs. */
+        return -1;
+    }
+    PROTOCOL_RULE(header->type == SERVER_HELLO || header->stream - first_stream < count, err,
+                  "the server sent a message on stream %u, which is not open", header->stream);
+    return 0;
+}
+
+int client_receive_bytes(struct connection *c, uint32_t stream, uint64_t limit, struct bytes *grown,
+                         uint8_t *fixed, struct error *err)
+{
+    AUTO_BYTES struct bytes payload = {0};
+    struct announcement announcement;
+    struct descriptor d;
+    struct header header;
+    TRY(client_next(c, stream, 1, &header, err));
+    PROTOCOL_RULE(header.type == TENSOR_DESCRIPTOR, err,
+                  "expected a TENSOR_DESCRIPTOR, but got message type %u", header.type);
+    TRY(message_read_payload(c, &header, &payload, err));
+    TRY(announcement_parse(header.type, bytes_span(&payload), &announcement, &d, err));
+    PROTOCOL_RULE(grown ? announcement.size <= limit : announcement.size == limit, err,
+                  "the server announced %" PRIu64 " bytes where %" PRIu64 " were allowed",
+                  announcement.size, limit);
+
+    for (struct inflow inflow = {announcement.size, 0}; header.type != TENSOR_DATA_END;) {
+        struct extent frame;
+        TRY(client_next(c, stream, 1, &header, err));
+        TRY(inflow_accept(c, &header, &inflow, &frame, err));
+        uint8_t *to = grown ? bytes_grow(grown, frame.size) : fixed + frame.offset;
+        TRY(to ? connection_read(c, to, frame.size, err) : fail_memory(err));
+        if (grown && frame.size)
+            interrupt_postpone();
+    }
+    return 0;
+}
+
+void peer_key(const struct peer *peer, struct span name, struct bytes *out)
+{
+    if (!peer->endpoint.unix_socket && *peer->endpoint.path)
+        bytes_printf(out, "%s%s", peer->endpoint.path, name.size ? "/" : "");
+    bytes_put(out, name);
+}
+
+static int greet(struct connection *c, struct error *err)
+{
+    AUTO_BYTES struct bytes payload = {0};
+    struct header header;
+    struct hello hello;
+    uint32_t stream = client_new_streams(c, 1);
+    c->own_limit = MESSAGE_LIMIT;
+    TRY(hello_write(c, CLIENT_HELLO, stream, CAN_SEND_SHARDS, err));
+    TRY(client_next(c, 0, UINT32_MAX, &header, err));
+    PROTOCOL_RULE(header.type == SERVER_HELLO, err, "the answer is not a SERVER_HELLO");
+    TRY(message_read_payload(c, &header, &payload, err));
+    TRY(hello_parse(c, bytes_span(&payload), &hello, err));
+    if (hello.version > PROTOCOL_VERSION)
+        return fail(err, EPROTONOSUPPORT, "the server insists on protocol version %u",
+                    hello.version);
+    return 0;
+}
+
+static void complain(struct connection *c, const struct error *problem)
+{
+    struct error ignored;
+    bool peers_fault = problem->code == EPROTO || problem->code == EMSGSIZE ||
+                       problem->code == EBADMSG || problem->code == EDOM ||
+                       problem->code == EPROTONOSUPPORT;
+    if (peers_fault && message_write_error(c, c->next_stream - 1, problem, &ignored) == 0)
+        connection_linger(c);
+}
+
+static int connect_peer(struct peer *peer, struct connection **out, struct error *err)
+{
+    AUTO(connection_free) struct connection *c = NULL;
+    uint64_t silence = retry_silence_ms(&peer->retry);
+    int fd;
+    TRY(endpoint_connect(&peer->endpoint, silence, &fd, err));
+    TRY(connection_new(fd, peer->tls, peer->endpoint.host, silence, &c, err));
+    if (greet(c, err) != 0) {
+        complain(c, err);
+        return fail_within(err, "no Level 3 greeting");
+    }
+    *out = TAKE(c);
+    return 0;
+}
+
+/* Gives an idle connection, or NULL and the right to open one. */
+static int take_turn(struct peer *peer, struct connection **out, struct error *err)
+{
+    LOCK(&peer->mutex);
+    while (peer->busy_count == COUNT_OF(peer->idle))
+        TRY(wait_signal(&peer->returned, &peer->mutex, err));
+    peer->busy_count++;
+    *out = peer->idle_count ? peer->idle[--peer->idle_count] : NULL;
+    return 0;
+}
+
+/* When one connection breaks, the idle ones have most likely broken with it. */
+static void end_turn(struct peer *peer, struct connection *c, bool link_failed)
+{
+    LOCK(&peer->mutex);
+    peer->busy_count--;
+    while (link_failed && peer->idle_count)
+        connection_free(peer->idle[--peer->idle_count]);
+    if (c)
+        peer->idle[peer->idle_count++] = c;
+    pthread_cond_signal(&peer->returned);
+}
+
+struct call {
+    struct peer *peer;
+    exchange *run;
+    void *context;
+};
+
+static int attempt(void *context, struct error *err)
+{
+    const struct call *call = context;
+    AUTO(connection_free) struct connection *c = NULL;
+    TRY(take_turn(call->peer, &c, err));
+    int result = c ? 0 : connect_peer(call->peer, &c, err);
+    if (result == 0 && call->run && (result = call->run(c, call->context, err)) != 0)
+        complain(c, err);
+    end_turn(call->peer, result == 0 && !c->torn ? TAKE(c) : NULL,
+             result != 0 && (err->code == ECONNRESET || err->code == ETIMEDOUT));
+    return result;
+}
+
+int peer_call(struct peer *peer, exchange *run, void *context, struct error *err)
+{
+    return retry_run(&peer->retry, attempt, &(struct call){peer, run, context}, err);
+}
+
+int peer_open(const char *url, const struct credentials *credentials, uint64_t timeout_ms,
+              struct peer **out, struct error *err)
+{
+    AUTO(peer_close) struct peer *peer = NULL;
+    NEW(peer, 1, err);
+    pthread_mutex_init(&peer->mutex, NULL);
+    pthread_cond_init(&peer->returned, NULL);
+    peer->retry.timeout_ms = timeout_ms;
+    TRY(endpoint_parse(url, &peer->endpoint, err));
+    if (peer->endpoint.tls)
+        TRY(tls_new(credentials, false, &peer->tls, err));
+    else if (credentials->psk_file || credentials->cert || credentials->ca)
+        return fail(err, EINVAL, "keys and certificates need a hurrays:// address");
+
+    uint64_t before = interrupt_after(timeout_ms);
+    int result = attempt(&(struct call){.peer = peer}, err);
+    interrupt_after(before);
+    *out = result ? NULL : TAKE(peer);
+    return result;
+}
+
+void peer_close(struct peer *peer)
+{
+    if (!peer)
+        return;
+    while (peer->idle_count)
+        connection_free(peer->idle[--peer->idle_count]);
+    tls_free(peer->tls);
+    free(peer);
+}

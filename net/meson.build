@@ -1,0 +1,31 @@
+net_needs = [codec_dep, dependency('libcurl', version: '>= 7.85'), dependency('libssl')]
+net_lib = static_library(
+    'net',
+    files(
+        'client/download.c',
+        'client/foreign.c',
+        'client/get_put.c',
+        'client/peer.c',
+        'client/ranges.c',
+        'http/http.c',
+        'http/request.c',
+        'http/target.c',
+        'location.c',
+        'server/answer.c',
+        'server/library.c',
+        'server/listing.c',
+        'server/server.c',
+        'server/session.c',
+        'server/store.c',
+        'server/transcode.c',
+        'wire/connection.c',
+        'wire/endpoint.c',
+        'wire/message.c',
+        'wire/tls.c',
+        'wire/transfer.c',
+    ),
+    dependencies: net_needs,
+    include_directories: root,
+    implicit_include_directories: false,
+)
+net_dep = declare_dependency(link_with: net_lib, dependencies: net_needs, include_directories: root)

@@ -1,0 +1,189 @@
+#include "net/server/session.h"
+
+#include "net/server/store.h"
+
+#define MESSAGE_LIMIT (256 * KIB)
+#define GREETING_MS 10000
+#define SILENCE_MS 60000 /* Within a message, or an answer. */
+#define IDLE_MS 600000   /* Between messages. */
+
+enum { MAX_UPLOADS = 4, MAX_CLOSED_STREAMS = 16 };
+
+struct session {
+    struct service *service;
+    struct connection *c;
+    struct hello hello;
+    struct {
+        uint32_t stream;
+        struct upload *upload;
+    } uploads[MAX_UPLOADS];
+    /* Streams that got an ERROR lately. Frames that were already on their way are dropped. */
+    uint32_t closed[MAX_CLOSED_STREAMS];
+    size_t closed_count;
+};
+
+static struct upload **upload_slot(struct session *s, uint32_t stream, bool or_free)
+{
+    struct upload **free_slot = NULL;
+    for (size_t i = 0; i < MAX_UPLOADS; i++) {
+        if (s->uploads[i].upload && s->uploads[i].stream == stream)
+            return &s->uploads[i].upload;
+        if (or_free && !free_slot && !s->uploads[i].upload) {
+            s->uploads[i].stream = stream;
+            free_slot = &s->uploads[i].upload;
+        }
+    }
+    return free_slot;
+}
+
+static void close_stream(struct session *s, uint32_t stream)
+{
+    struct upload **slot = upload_slot(s, stream, false);
+    if (slot)
+        upload_free(TAKE(*slot));
+    s->closed[s->closed_count++ % MAX_CLOSED_STREAMS] = stream;
+}
+
+/* Tells whether the stream was closed and, if asked to, opens it again. */
+static bool was_closed(struct session *s, uint32_t stream, bool reopen)
+{
+    bool found = false;
+    for (size_t i = 0; i < MAX_CLOSED_STREAMS; i++)
+        if (stream && s->closed[i] == stream) {
+            s->closed[i] = reopen ? 0 : stream;
+            found = true;
+        }
+    return found;
+}
+
+static int take_request(struct session *s, uint32_t stream, struct span payload, struct error *err)
+{
+    struct request request;
+    TRY(request_parse(payload, &request, err));
+    if (request.device || !s->hello.takes_host_memory)
+        return fail(err, ENODEV, "this server has only the CPU's standard memory");
+    if (answer_request(s->service, s->c, stream, &request, err) == 0)
+        return 0;
+    if (err->code == EBADMSG) /* Our file is at fault, not the client's message. */
+        err->code = EIO;
+    return -1;
+}
+
+static int take_put(struct session *s, uint32_t stream, struct span payload, struct error *err)
+{
+    struct library *library = s->service->library;
+    struct announcement announcement;
+    struct descriptor d;
+    if (!library->store)
+        return fail(err, EPERM, "this server takes no items; it needs --store for that");
+    TRY(announcement_parse(TENSOR_PUT, payload, &announcement, &d, err));
+    struct upload **slot = upload_slot(s, stream, true);
+    if (!slot)
+        return fail(err, EPERM, "a connection can have %d uploads at a time", MAX_UPLOADS);
+    if (!*slot && library_serves(library, announcement.key))
+        return fail(err, EPERM, "the key belongs to a served file");
+    if (!*slot)
+        TRY(upload_new(library->store, announcement.key, slot, err));
+    was_closed(s, stream, true);
+    return upload_announce(*slot, &announcement, err);
+}
+
+static int take_data(struct session *s, const struct header *header, struct error *err)
+{
+    struct upload **slot = upload_slot(s, header->stream, false);
+    struct upload *upload = slot ? *slot : NULL;
+    struct extent frame;
+    bool published;
+    if (!upload || !upload->receiving) {
+        TRY(connection_read(s->c, NULL, header->size, err));
+        PROTOCOL_RULE(!upload && was_closed(s, header->stream, false), err,
+                      "data came without a TENSOR_PUT");
+        return 0;
+    }
+    TRY(inflow_accept(s->c, header, &upload->inflow, &frame, err));
+    if (header->type == TENSOR_DATA)
+        return connection_read_to_file(s->c, frame.size, upload->output.fd,
+                                       upload->size - upload->inflow.size + frame.offset, err);
+    TRY(upload_end_tensor(upload, &published, err));
+    if (published)
+        upload_free(TAKE(*slot));
+    return message_write_header(s->c, (struct header){TENSOR_PUT_ACK, header->stream, 0}, err);
+}
+
+/* Always reads the whole message, so that a failure costs only its stream. */
+static int take_message(struct session *s, const struct header *header, struct error *err)
+{
+    AUTO_BYTES struct bytes payload = {0};
+    if (header->type == PING)
+        return message_answer_ping(s->c, header, err);
+    if (header->type == TENSOR_DATA || header->type == TENSOR_DATA_END)
+        return take_data(s, header, err);
+    TRY(message_read_payload(s->c, header, &payload, err));
+    if (header->type == ERROR_MESSAGE)
+        close_stream(s, header->stream);
+    if (header->type == ERROR_MESSAGE || header->type == PONG)
+        return 0;
+    PROTOCOL_RULE(header->type != RDMA_REGISTER && header->type != RDMA_READY, err,
+                  "this server does not offer RDMA");
+    PROTOCOL_RULE(header->type == TENSOR_REQUEST || header->type == TENSOR_PUT, err,
+                  "message type 0x%X is not one that a client sends here", header->type);
+    PROTOCOL_RULE(header->stream, err, "stream 0 is reserved");
+    return (header->type == TENSOR_PUT ? take_put : take_request)(s, header->stream,
+                                                                  bytes_span(&payload), err);
+}
+
+static int greet(struct session *s, struct header *header, struct error *err)
+{
+    AUTO_BYTES struct bytes payload = {0};
+    TRY(message_read_header(s->c, header, err));
+    PROTOCOL_RULE(header->type == CLIENT_HELLO, err, "the first message must be a CLIENT_HELLO");
+    TRY(message_read_payload(s->c, header, &payload, err));
+    TRY(hello_parse(s->c, bytes_span(&payload), &s->hello, err));
+    return hello_write(s->c, SERVER_HELLO, header->stream, CAN_TRANSCODE | CAN_SEND_SHARDS, err);
+}
+
+static bool is_fatal(const struct error *problem)
+{
+    static const int codes[] = {ECONNRESET, ETIMEDOUT, EINTR, EACCES, ENOMEM};
+    for (size_t i = 0; i < COUNT_OF(codes); i++)
+        if (problem->code == codes[i])
+            return true;
+    return false;
+}
+
+/* Only ever ends by failing. `header` is then that of the message at fault. */
+static int converse(struct session *s, struct header *header, struct error *err)
+{
+    for (;;) {
+        struct error problem;
+        s->c->silence_ms = IDLE_MS;
+        TRY(message_read_header(s->c, header, err));
+        s->c->silence_ms = SILENCE_MS;
+        if (take_message(s, header, &problem) == 0)
+            continue;
+        *err = problem;
+        if (is_fatal(&problem))
+            return -1;
+        close_stream(s, header->stream);
+        TRY(message_write_error(s->c, header->stream, &problem, err));
+    }
+}
+
+void session_run(struct service *service, struct connection *c, atomic_bool *greeted)
+{
+    struct session s = {.service = service, .c = c};
+    struct header header = {0};
+    struct error err;
+    struct error ignored;
+    c->own_limit = MESSAGE_LIMIT;
+    interrupt_after(GREETING_MS);
+    *greeted = greet(&s, &header, &err) == 0;
+    interrupt_after(0);
+    if (*greeted)
+        converse(&s, &header, &err);
+    for (size_t i = 0; i < MAX_UPLOADS; i++)
+        upload_free(s.uploads[i].upload);
+    if (!is_fatal(&err))
+        message_write_error(c, header.stream, &err, &ignored);
+    connection_linger(c);
+}

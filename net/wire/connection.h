@@ -1,0 +1,38 @@
+/* A byte stream to a peer, with or without TLS. No call waits for ever: a silent peer is ETIMEDOUT,
+ * and a broken link ECONNRESET. One thread uses it at a time. */
+#pragma once
+
+#include "codec/source/source.h"
+#include "net/wire/tls.h"
+
+struct connection {
+    int fd;
+    SSL *session;
+    uint64_t silence_ms;
+    uint32_t own_limit, peer_limit; /* The largest payload that each end accepts. */
+    uint32_t next_stream;
+    bool torn;                  /* Our last message stops short, so no other can follow it. */
+    _Atomic uint64_t active_at; /* When a message last went through whole. */
+
+    size_t in_start, in_end, out_size;
+    uint8_t in[8 * KIB], out[8 * KIB];
+};
+
+/* Takes over `fd`, also on failure. `tls` may be NULL; `host` is as for tls_begin(). */
+int connection_new(int fd, struct tls *tls, const char *host, uint64_t silence_ms,
+                   struct connection **out, struct error *err);
+void connection_free(struct connection *c);
+DEFINE_AUTO(connection_free)
+
+/* Sends what is buffered before it waits. `out` may be NULL, to skip bytes. */
+int connection_read(struct connection *c, void *out, size_t size, struct error *err);
+int connection_read_to_file(struct connection *c, uint64_t size, int fd, uint64_t offset,
+                            struct error *err);
+int connection_write(struct connection *c, struct span data, struct error *err);
+/* Uses sendfile(2) where it can. */
+int connection_write_range(struct connection *c, struct source *source, uint64_t size,
+                           uint64_t offset, struct error *err);
+int connection_flush(struct connection *c, struct error *err);
+/* Sends what is buffered, then gives the peer a moment to read it: closing on unread input would
+ * reset the connection, and take our last words with it. */
+void connection_linger(struct connection *c);

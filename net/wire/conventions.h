@@ -1,0 +1,33 @@
+/* The protocol has no listing and no range read. Both are ordinary requests for keys under
+ * ".hurray/", answered with a uint8 tensor. docs/protocol.md describes them for other peers. */
+#pragma once
+
+#include "codec/base/bytes.h"
+
+#define RESERVED_PREFIX ".hurray/"
+#define CATALOG_KEY RESERVED_PREFIX "catalog" /* May be followed by "/PATH". */
+#define RANGE_KEY RESERVED_PREFIX "range/"    /* GENERATION/ITEM/BUFFER/OFFSET/LENGTH/VOLUME */
+
+#define MAX_CATALOG_SIZE GIB
+
+/* A catalog is a run of records: a type of one byte, a 32-bit size, and the content. */
+enum { RECORD_HEADER_SIZE = 5 };
+enum record_type {
+    RECORD_VOLUME = 1, /* u16-counted generation, i64 time, id. Numbers the items that follow. */
+    RECORD_ITEM,       /* u16-counted name, descriptor. */
+    RECORD_KV,         /* A container's KV section. */
+    RECORD_FOLDER,     /* Its name. What follows is inside it. */
+    RECORD_FOLDER_END,
+};
+
+/* A record whose content is a counted string, or nothing if `counted` is NULL, and then the rest.
+ */
+static inline void record_put(struct bytes *out, enum record_type type, const struct span *counted,
+                              struct span rest)
+{
+    bytes_number(out, type, 1);
+    bytes_number(out, (counted ? 2 + counted->size : 0) + rest.size, 4);
+    if (counted)
+        bytes_counted(out, *counted, 2);
+    bytes_put(out, rest);
+}
