@@ -1,0 +1,23 @@
+/* The commands of `hurray`. */
+#pragma once
+
+#include "fs/cli/settings.h"
+
+/* What the flags of all commands set. */
+struct arguments {
+    char **operands;
+    int count;
+    struct location_options location;
+    const char *output, *listen, *store, *client_ca, *layout;
+    bool json, stream, group, insecure, parallel;
+    uint64_t zstd_level, store_limit, transcode_limit, max_connections;
+    const char *subject; /* What a failure is about. A command may change it. */
+};
+
+/* Each returns 0, or -1 with `err` set. EINVAL stands for a mistake in the command line. */
+int command_ls(struct arguments *arguments, struct error *err);
+int command_verify(struct arguments *arguments, struct error *err);
+int command_pack(struct arguments *arguments, struct error *err);
+int command_serve(struct arguments *arguments, struct error *err);
+int command_get(struct arguments *arguments, struct error *err);
+int command_put(struct arguments *arguments, struct error *err);

@@ -1,0 +1,120 @@
+/* mount.hurray */
+#include <stdio.h>
+
+#include "codec/values/verify.h"
+#include "fs/cli/settings.h"
+#include "fs/mount/access.h"
+#include "fs/mount/session.h"
+#include "fs/system/service.h"
+
+enum { EXIT_USAGE = 1, EXIT_SYSTEM = 2, EXIT_CANNOT_MOUNT = 32 }; /* As mount(8) has them. */
+
+static const char help[] =
+    "Usage: mount.hurray SOURCE DIR [-o OPTION,...] [-f] [-s] [-v] [--foreground]\n"
+    "\n"
+    "Mounts Hurray tensors as read-only files. SOURCE is a stream or a container (plain or\n"
+    "zstd), a FIFO, - for standard input, or a hurray://, hurrays://, hurray+unix://,\n"
+    "http(s):// or s3:// address.\n"
+    "\n"
+    "  -f             check the source only; do not mount\n"
+    "  -s             ignore unknown options\n"
+    "  -v             say which data path is in use\n"
+    "  --foreground   stay attached\n"
+    "\n"
+    "Options:\n"
+    "  view=npy|safetensors       make that view the root\n"
+    "  verify                     check buffer contents before mounting\n"
+    "  permissive, max_depth=N    mount what can be framed; let composites nest N deep\n"
+    "  follow                     go on reading a stream file as it grows\n"
+    "  io=extents|direct|splice   force a data path\n"
+    "  allow_other, uid=, gid=, umask=, auto_unmount\n"
+    "  cache_dir=DIR, cache_size=SIZE, preload, timeout=SECONDS, keys=FILE\n"
+    "  ca=FILE, cert=FILE, key=FILE, psk_file=FILE, token_file=FILE\n"
+    "\n"
+    "Examples:\n"
+    "  mount.hurray model.hry /mnt/model\n"
+    "  mount.hurray s3://models/gpt2.hry /mnt/gpt2 -o view=safetensors,cache_size=20G\n"
+    "  producer | mount.hurray - /mnt/live\n"
+    "  fusermount3 -u /mnt/model\n"
+    "\n"
+    "See mount.hurray(8).\n";
+
+static int open_source(const struct mount_options *options, struct catalog **catalog,
+                       struct tree_options *tree, struct error *err)
+{
+    int fd = -1;
+    bool remote = location_is_remote(options->source);
+    if (!remote)
+        TRY(open_local(options->source, &fd, err));
+    access_decide(options, fd, tree);
+    TRY(remote ? location_open(options->source, &options->location, catalog, err)
+               : catalog_open_fd(fd, &options->location.open, catalog, err));
+    if ((*catalog)->advice)
+        report(options->source, (*catalog)->advice);
+    return options->verify
+               ? catalog_verify(*catalog, &(struct verification){.read_everything = true}, err)
+               : 0;
+}
+
+/* mount(8) knows by this name that an fstab line is mounted already. */
+static void name_source(const char *source, char label[PATH_MAX])
+{
+    if (location_is_remote(source) || !realpath(source, label))
+        location_label(source, label);
+}
+
+static int mount_source(const struct mount_options *options, const struct mount_point *point,
+                        struct daemon *daemon, struct error *err)
+{
+    AUTO(catalog_free) struct catalog *catalog = NULL;
+    AUTO(filesystem_free) struct filesystem *fs = NULL;
+    struct tree_options tree = {.view = options->view};
+    char label[PATH_MAX];
+    TRY(open_source(options, &catalog, &tree, err));
+    if (options->check_only) {
+        report(options->source,
+               "can be mounted, but -f only checks; to stay attached, use --foreground");
+        return 0;
+    }
+    name_source(options->source, label);
+    TRY(filesystem_new(catalog, tree, point->path, &fs, err));
+    TRY(data_paths_probe(&fs->paths, catalog, options->io, options->location.open.cache.dir, err));
+    return session_serve(fs, options, point, label, daemon, err);
+}
+
+static int run(const struct mount_options *options, struct error *err)
+{
+    AUTO_DAEMON struct daemon daemon = {.ready = -1};
+    struct mount_point point;
+    bool mounted;
+    if (mount_point_check(options->mount_point, &point, &mounted, err) != 0)
+        return mounted && options->remount ? EXIT_SUCCESS : EXIT_CANNOT_MOUNT;
+    if (!options->check_only && point.fd < 0 && fuse_device_check(err) != 0)
+        return EXIT_SYSTEM;
+    service_raise_file_limit();
+    if (service_drop_privileges(err) ||
+        (!options->foreground && !options->check_only && daemon_fork(&daemon, err)))
+        return EXIT_SYSTEM;
+    if (mount_source(options, &point, &daemon, err) == 0)
+        return EXIT_SUCCESS;
+    return err->code == ENOMEM || err->code == EMFILE || err->code == EAGAIN ? EXIT_SYSTEM
+                                                                             : EXIT_CANNOT_MOUNT;
+}
+
+int main(int argc, char **argv)
+{
+    struct mount_options options = {0};
+    struct error err;
+    int status = EXIT_SUCCESS;
+    program_begin();
+    if (mount_options_parse(argc, argv, &options, &err) != 0) {
+        fprintf(stderr, "mount.hurray: %s; see mount.hurray --help\n", err.text);
+        status = EXIT_USAGE;
+    } else if (options.help || options.version) {
+        fputs(options.help ? help : "mount.hurray " HURRAYFS_VERSION "\n", stdout);
+    } else if ((status = run(&options, &err)) != EXIT_SUCCESS) {
+        report(options.source, err.text);
+    }
+    bytes_free(&options.for_libfuse);
+    return status;
+}

@@ -1,0 +1,40 @@
+#include "codec/values/verify.h"
+
+#include <stdio.h>
+
+#include "fs/cli/commands.h"
+
+/* A fault is printed when the next is found. The last is the command's own error. */
+struct faults {
+    const char *subject;
+    struct error last;
+};
+
+static void add_fault(void *context, const struct error *fault)
+{
+    struct faults *faults = context;
+    if (faults->last.code)
+        report(faults->subject, faults->last.text);
+    faults->last = *fault;
+}
+
+int command_verify(struct arguments *arguments, struct error *err)
+{
+    AUTO(catalog_free) struct catalog *catalog = NULL;
+    struct faults faults = {.subject = arguments->subject};
+    struct read_rules *rules = &arguments->location.open.rules;
+    *rules = (struct read_rules){true, rules->max_depth, add_fault, &faults};
+    if (location_open(arguments->operands[0], &arguments->location, &catalog, err) ||
+        catalog_verify(catalog, &(struct verification){true, add_fault, &faults}, err))
+        add_fault(&faults, err);
+    *rules = (struct read_rules){0};
+    if (faults.last.code || !catalog) {
+        *err = faults.last;
+        return -1;
+    }
+    if (catalog->growing && !catalog->count)
+        return fail(err, ENOENT,
+                    "this server has no listing; name the items to verify with --keys");
+    printf("ok: %u item%s\n", (uint32_t)catalog->count, catalog->count == 1 ? "" : "s");
+    return 0;
+}

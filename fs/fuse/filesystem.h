@@ -1,0 +1,67 @@
+/* The state behind the FUSE operations. */
+#pragma once
+
+#include "fs/fuse/data_path.h"
+#include "fs/fuse/journal.h"
+#include "fs/tree/tree.h"
+
+struct filesystem {
+    struct data_paths paths; /* First, for its `passthrough`. */
+    struct catalog *catalog;
+    struct tree *tree;
+    struct journal journal;
+    pthread_key_t pipes; /* Each thread's, for splicing. */
+
+    pthread_mutex_t mutex;
+    struct map open_files; /* By inode. */
+    _Atomic uint64_t reads, read_bytes;
+};
+
+extern const struct fuse_lowlevel_ops filesystem_operations;
+
+/* Borrows the catalog. `label` names the mount in the log. The data paths are left to be probed. */
+int filesystem_new(struct catalog *catalog, struct tree_options options, const char *label,
+                   struct filesystem **out, struct error *err);
+void filesystem_free(struct filesystem *fs);
+DEFINE_AUTO(filesystem_free)
+
+/* The rest is shared by the files of fuse/. */
+
+/* Until its end, waits on this thread give up if the caller is killed or the daemon told to stop.
+ */
+struct attention {
+    fuse_req_t request;
+    pid_t caller;
+    uint64_t checked_at;
+};
+
+#define ATTEND(request)                                                                            \
+    __attribute__((cleanup(attention_end))) struct attention attention;                            \
+    attention_begin(&attention, request)
+
+void attention_begin(struct attention *attention, fuse_req_t request);
+void attention_end(struct attention *attention);
+void reply_error(fuse_req_t request, const struct error *err);
+
+/* All who have a file open share one of these, since the kernel lets an inode have one backing
+ * file, or else none, at a time. A file that changes is the exception: each opener has a snapshot.
+ */
+struct open_file {
+    struct map_entry entry;
+    unsigned users;
+
+    struct content content;
+    struct route route;
+};
+
+static inline struct open_file *open_file_of(const struct fuse_file_info *info)
+{
+    return (struct open_file *)(uintptr_t)info->fh; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+void open_file_free(void *file);
+void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info);
+void on_release(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info);
+void on_read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
+             struct fuse_file_info *info);
+void pipe_free(void *ends);

@@ -1,0 +1,20 @@
+/* Errors that a reader only sees as a number: logged, and the latest kept for status.json. */
+#pragma once
+
+#include "codec/base/json.h"
+
+enum { JOURNAL_LENGTH = 16 };
+
+struct journal {
+    const char *label; /* Of the mount. */
+    pthread_mutex_t mutex;
+    uint64_t count;
+    struct {
+        int64_t time;
+        uint64_t repeats;
+        struct error error;
+    } latest[JOURNAL_LENGTH];
+};
+
+void journal_add(struct journal *journal, const struct error *error);
+int journal_describe(struct journal *journal, json_t *status, struct error *err);

@@ -1,0 +1,106 @@
+#include "fs/fuse/filesystem.h"
+
+void open_file_free(void *file)
+{
+    content_close(&((struct open_file *)file)->content);
+    free(file);
+}
+
+DEFINE_AUTO(open_file_free)
+
+static void discard(struct filesystem *fs, struct open_file *file)
+{
+    if (file->route.backing_id)
+        passthrough_unregister(&fs->paths.passthrough, file->route.backing_id);
+    open_file_free(file);
+}
+
+/* Joins those who have the inode open or, if there are none, offers them `new`, which may be NULL.
+ */
+static int join(struct filesystem *fs, uint64_t inode, struct open_file *new,
+                struct open_file **out, struct error *err)
+{
+    LOCK(&fs->mutex);
+    *out = map_find(&fs->open_files, inode);
+    if (!*out && new) {
+        TRY(map_add(&fs->open_files, &new->entry, err));
+        *out = new;
+    }
+    if (*out)
+        (*out)->users++;
+    return 0;
+}
+
+static void leave(struct filesystem *fs, struct open_file *file)
+{
+    pthread_mutex_lock(&fs->mutex);
+    bool last = --file->users == 0;
+    if (last)
+        map_remove(&fs->open_files, &file->entry);
+    pthread_mutex_unlock(&fs->mutex);
+    if (last)
+        discard(fs, file);
+}
+
+static int prepare(struct filesystem *fs, uint64_t inode, struct open_file **out, struct error *err)
+{
+    AUTO(open_file_free) struct open_file *file = NULL;
+    struct error fallback;
+    NEW(file, 1, err);
+    /* A snapshot is listed too, to be freed after an unmount, but under a key that no inode has. */
+    file->entry.key = tree_is_changing(fs->tree, inode) ? ~(uintptr_t)file : inode;
+    TRY(tree_open(fs->tree, inode, &file->content, err));
+    if (data_paths_choose(&fs->paths, inode, file->content.regions, &file->route, &fallback) != 0) {
+        error_prefix(&fallback, "a file takes the %s path instead",
+                     data_path_name(file->route.path));
+        journal_add(&fs->journal, &fallback);
+    }
+    *out = TAKE(file);
+    return 0;
+}
+
+static int acquire(struct filesystem *fs, uint64_t inode, struct open_file **out, struct error *err)
+{
+    struct open_file *new;
+    TRY(join(fs, inode, NULL, out, err));
+    if (*out)
+        return 0;
+    TRY(prepare(fs, inode, &new, err));
+    int result = join(fs, new->entry.key, new, out, err);
+    if (*out != new)
+        discard(fs, new);
+    return result;
+}
+
+void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
+{
+    struct filesystem *fs = fuse_req_userdata(request);
+    struct open_file *file;
+    struct error err;
+    ATTEND(request);
+    if (acquire(fs, inode, &file, &err) != 0) {
+        reply_error(request, &err);
+        return;
+    }
+    /* This is our only chance to notice a changed source for a file that the kernel serves. */
+    if (file->route.backing_id && source_check(fs->catalog->source, &err) != 0) {
+        leave(fs, file);
+        reply_error(request, &err);
+        return;
+    }
+    fs->paths.opens[file->route.path]++;
+    info->fh = (uintptr_t)file;
+    info->direct_io = tree_is_changing(fs->tree, inode);
+    info->keep_cache = !info->direct_io;
+    info->noflush = 1;
+    if ((file->route.backing_id ? passthrough_reply_open(request, info, file->route.backing_id)
+                                : fuse_reply_open(request, info)) != 0)
+        leave(fs, file);
+}
+
+void on_release(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
+{
+    (void)inode;
+    leave(fuse_req_userdata(request), open_file_of(info));
+    fuse_reply_err(request, 0);
+}

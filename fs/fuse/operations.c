@@ -1,0 +1,172 @@
+/* The operations on names and attributes. None of them waits for tensor data. */
+#include "fs/fuse/filesystem.h"
+
+#define FOREVER 1e9 /* Seconds. */
+/* With its header, a reply this large still fits the biggest pipe that any user may have. */
+#define LARGEST_READ (512 * KIB)
+
+static struct tree *tree_of(fuse_req_t request)
+{
+    return ((struct filesystem *)fuse_req_userdata(request))->tree;
+}
+
+static void on_init(void *user_data, struct fuse_conn_info *connection)
+{
+    struct filesystem *fs = user_data;
+    connection->want |= connection->capable & FUSE_CAP_SPLICE_WRITE;
+    connection->want &= ~(unsigned)(FUSE_CAP_SPLICE_READ | FUSE_CAP_AUTO_INVAL_DATA);
+    connection->max_write = LARGEST_READ; /* The kernel has one limit for both directions. */
+    connection->max_background = 64;
+    connection->congestion_threshold = 64;
+    passthrough_negotiate(&fs->paths.passthrough, connection);
+}
+
+/* Lookup, getattr and readdirplus all take their attributes from here: if they differed, the kernel
+ * would drop the pages under a live mapping. */
+static int describe_entry(struct tree *tree, uint64_t inode, struct fuse_entry_param *entry,
+                          struct error *err)
+{
+    entry->ino = inode;
+    entry->entry_timeout = FOREVER;
+    entry->attr_timeout = !tree_is_folder(inode) && tree_is_changing(tree, inode) ? 0 : FOREVER;
+    return tree_stat(tree, inode, &entry->attr, err);
+}
+
+static void on_lookup(fuse_req_t request, fuse_ino_t folder, const char *name)
+{
+    struct tree *tree = tree_of(request);
+    struct fuse_entry_param entry = {.entry_timeout = tree_is_changing(tree, folder) ? 0 : FOREVER};
+    struct error err;
+    uint64_t inode;
+    ATTEND(request);
+    if (tree_lookup(tree, folder, name, &inode, &err) ||
+        (inode && describe_entry(tree, inode, &entry, &err)))
+        reply_error(request, &err);
+    else
+        fuse_reply_entry(request, &entry);
+}
+
+static void on_getattr(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
+{
+    struct fuse_entry_param entry = {0};
+    struct error err;
+    (void)info;
+    ATTEND(request);
+    if (describe_entry(tree_of(request), inode, &entry, &err) != 0)
+        reply_error(request, &err);
+    else
+        fuse_reply_attr(request, &entry.attr, entry.attr_timeout);
+}
+
+static void on_opendir(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
+{
+    info->cache_readdir = info->keep_cache = !tree_is_changing(tree_of(request), inode);
+    fuse_reply_open(request, info);
+}
+
+/* An entry may go without attributes; the kernel then looks it up if someone wants them. */
+static size_t add_entry(fuse_req_t request, bool plus, const struct entry *entry, char *out,
+                        size_t room)
+{
+    struct fuse_entry_param bare = {
+        .attr = {.st_ino = entry->inode,
+                 .st_mode = tree_is_folder(entry->inode) ? S_IFDIR : S_IFREG}};
+    struct fuse_entry_param full = {0};
+    struct error ignored;
+    if (!plus)
+        return fuse_add_direntry(request, out, room, entry->name, &bare.attr, (off_t)entry->next);
+    bool described = !tree_is_costly(entry->inode) &&
+                     describe_entry(tree_of(request), entry->inode, &full, &ignored) == 0;
+    return fuse_add_direntry_plus(request, out, room, entry->name, described ? &full : &bare,
+                                  (off_t)entry->next);
+}
+
+static int list_folder(fuse_req_t request, fuse_ino_t folder, size_t room, uint64_t offset,
+                       bool plus, struct error *err)
+{
+    AUTO(free) char *out = NULL;
+    size_t used = 0;
+    NEW_RAW(out, room, err);
+    for (struct entry entry;; offset = entry.next) {
+        TRY(tree_next(tree_of(request), folder, offset, &entry, err));
+        size_t size = entry.inode ? add_entry(request, plus, &entry, out + used, room - used) : 0;
+        if (!size || size > room - used)
+            break;
+        used += size;
+    }
+    fuse_reply_buf(request, out, used);
+    return 0;
+}
+
+static void reply_listing(fuse_req_t request, fuse_ino_t folder, size_t room, off_t offset,
+                          bool plus)
+{
+    struct error err;
+    ATTEND(request);
+    if (list_folder(request, folder, room, (uint64_t)offset, plus, &err) != 0)
+        reply_error(request, &err);
+}
+
+static void on_readdir(fuse_req_t request, fuse_ino_t folder, size_t room, off_t offset,
+                       struct fuse_file_info *info)
+{
+    (void)info;
+    reply_listing(request, folder, room, offset, false);
+}
+
+static void on_readdirplus(fuse_req_t request, fuse_ino_t folder, size_t room, off_t offset,
+                           struct fuse_file_info *info)
+{
+    (void)info;
+    reply_listing(request, folder, room, offset, true);
+}
+
+static void on_statfs(fuse_req_t request, fuse_ino_t inode)
+{
+    const struct catalog *catalog = ((struct filesystem *)fuse_req_userdata(request))->catalog;
+    (void)inode;
+    fuse_reply_statfs(request, &(struct statvfs){
+                                   .f_bsize = 4096,
+                                   .f_frsize = 4096,
+                                   .f_blocks = divide_up(catalog->source->size, 4096),
+                                   .f_files = catalog->count,
+                                   .f_namemax = NAME_MAX,
+                               });
+}
+
+static void on_getxattr(fuse_req_t request, fuse_ino_t inode, const char *name, size_t room)
+{
+    AUTO_BYTES struct bytes value = {0};
+    struct error err;
+    bool found;
+    if (tree_attribute(tree_of(request), inode, name, &value, &found, &err) != 0)
+        reply_error(request, &err);
+    else if (name && !found)
+        fuse_reply_err(request, ENODATA);
+    else if (!room)
+        fuse_reply_xattr(request, value.size);
+    else if (room < value.size)
+        fuse_reply_err(request, ERANGE);
+    else
+        fuse_reply_buf(request, (const char *)value.data, value.size);
+}
+
+static void on_listxattr(fuse_req_t request, fuse_ino_t inode, size_t room)
+{
+    on_getxattr(request, inode, NULL, room);
+}
+
+const struct fuse_lowlevel_ops filesystem_operations = {
+    .init = on_init,
+    .lookup = on_lookup,
+    .getattr = on_getattr,
+    .opendir = on_opendir,
+    .readdir = on_readdir,
+    .readdirplus = on_readdirplus,
+    .statfs = on_statfs,
+    .getxattr = on_getxattr,
+    .listxattr = on_listxattr,
+    .open = on_open,
+    .release = on_release,
+    .read = on_read,
+};

@@ -1,0 +1,125 @@
+#include "fs/fuse/passthrough.h"
+
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <sys/uio.h>
+
+/* From the kernel's include/uapi/linux/fuse.h, of which Debian 12 has too old a copy. */
+struct backing_map {
+    int32_t fd;
+    uint32_t flags;
+    uint64_t padding;
+};
+
+#define BACKING_OPEN _IOW(229, 1, struct backing_map)
+#define BACKING_CLOSE _IOW(229, 2, uint32_t)
+
+enum { STACK_DEPTH = 2 }; /* The backing files are in EROFS, which lies on another filesystem. */
+
+/* libfuse's own call wants a request, and there is none when a mount is probed. */
+int passthrough_register(const struct passthrough *passthrough, int fd, int *id, struct error *err)
+{
+    *id =
+        ioctl(fuse_session_fd(passthrough->session), BACKING_OPEN, &(struct backing_map){.fd = fd});
+    if (*id > 0)
+        return 0;
+    *id = 0;
+    return fail_errno(
+        err, "no FUSE passthrough (it needs Linux 6.9, CAP_SYS_ADMIN and an unstacked source)");
+}
+
+void passthrough_unregister(const struct passthrough *passthrough, int id)
+{
+    ioctl(fuse_session_fd(passthrough->session), BACKING_CLOSE, &id);
+}
+
+#ifdef FUSE_CAP_PASSTHROUGH
+
+int passthrough_prepare(struct passthrough *passthrough, struct fuse_session *session,
+                        struct error *err)
+{
+    (void)err;
+    passthrough->session = session;
+    return 0;
+}
+
+void passthrough_negotiate(struct passthrough *passthrough, struct fuse_conn_info *connection)
+{
+    if (passthrough->wanted && connection->capable & FUSE_CAP_PASSTHROUGH) {
+        connection->want |= FUSE_CAP_PASSTHROUGH;
+        connection->max_backing_stack_depth = STACK_DEPTH - 1;
+    }
+}
+
+int passthrough_reply_open(fuse_req_t request, struct fuse_file_info *info, int id)
+{
+    info->backing_id = id;
+    info->keep_cache = 0;
+    return fuse_reply_open(request, info);
+}
+
+#else
+
+enum { PASSTHROUGH_MINOR = 40, OPEN_NOFLUSH = 1 << 5, OPEN_PASSTHROUGH = 1 << 7 };
+
+/* The reply to INIT, as 32-bit words. */
+enum { WORD_MINOR = 1, WORD_FLAGS = 3, WORD_FLAGS2 = 8, WORD_STACK_DEPTH = 9, INIT_WORDS = 16 };
+enum { FLAG_HAS_FLAGS2 = 1 << 30, FLAG2_PASSTHROUGH = 1 << 5 };
+
+static ssize_t write_reply(int fd, struct iovec *parts, int count, void *user_data)
+{
+    struct passthrough *passthrough = user_data;
+    if (passthrough->amend_reply) {
+        passthrough->amend_reply = false;
+        if (count == 2 && parts[1].iov_len == INIT_WORDS * sizeof(uint32_t)) {
+            uint32_t *words = parts[1].iov_base;
+            words[WORD_MINOR] = PASSTHROUGH_MINOR;
+            words[WORD_FLAGS] |= FLAG_HAS_FLAGS2;
+            words[WORD_FLAGS2] |= FLAG2_PASSTHROUGH;
+            words[WORD_STACK_DEPTH] = STACK_DEPTH;
+        }
+    }
+    return writev(fd, parts, count);
+}
+
+static ssize_t read_request(int fd, void *buffer, size_t size, void *user_data)
+{
+    (void)user_data;
+    return read(fd, buffer, size);
+}
+
+static ssize_t splice_reply(int in, off_t *in_offset, int out, off_t *out_offset, size_t size,
+                            unsigned flags, void *user_data)
+{
+    (void)user_data;
+    return splice(in, in_offset, out, out_offset, size, flags);
+}
+
+int passthrough_prepare(struct passthrough *passthrough, struct fuse_session *session,
+                        struct error *err)
+{
+    static const struct fuse_custom_io io = {
+        .writev = write_reply, .read = read_request, .splice_send = splice_reply};
+    passthrough->session = session;
+    if (passthrough->wanted &&
+        (errno = -fuse_session_custom_io(session, &io, fuse_session_fd(session))))
+        return fail_errno(err, "cannot set up the FUSE session");
+    return 0;
+}
+
+void passthrough_negotiate(struct passthrough *passthrough, struct fuse_conn_info *connection)
+{
+    passthrough->amend_reply = passthrough->wanted && connection->proto_minor >= PASSTHROUGH_MINOR;
+}
+
+int passthrough_reply_open(fuse_req_t request, struct fuse_file_info *info, int id)
+{
+    struct {
+        uint64_t handle;
+        uint32_t flags;
+        int32_t backing_id;
+    } reply = {info->fh, OPEN_PASSTHROUGH | OPEN_NOFLUSH, id};
+    return fuse_reply_buf(request, (const char *)&reply, sizeof reply);
+}
+
+#endif

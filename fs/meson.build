@@ -1,0 +1,51 @@
+# What `hurray` needs is a library of its own, so that the program runs without libfuse.
+commands_needs = [net_dep, dependency('libcap')]
+commands_lib = static_library(
+    'commands',
+    files(
+        'cli/get_put.c',
+        'cli/ls.c',
+        'cli/pack.c',
+        'cli/serve.c',
+        'cli/settings.c',
+        'cli/verify.c',
+        'system/daemon.c',
+        'system/service.c',
+    ),
+    dependencies: commands_needs,
+    include_directories: root,
+    implicit_include_directories: false,
+)
+commands_dep = declare_dependency(link_with: commands_lib, dependencies: commands_needs, include_directories: root)
+
+fs_needs = [commands_dep, dependency('fuse3', version: '>= 3.14', include_type: 'system')]
+fs_lib = static_library(
+    'fs',
+    files(
+        'fuse/data_path.c',
+        'fuse/erofs.c',
+        'fuse/extents.c',
+        'fuse/filesystem.c',
+        'fuse/journal.c',
+        'fuse/open.c',
+        'fuse/operations.c',
+        'fuse/passthrough.c',
+        'fuse/read.c',
+        'fuse/readahead.c',
+        'mount/access.c',
+        'mount/options.c',
+        'mount/point.c',
+        'mount/session.c',
+        'tree/attachments.c',
+        'tree/attributes.c',
+        'tree/folders.c',
+        'tree/metadata.c',
+        'tree/tree.c',
+        'tree/view_npy.c',
+        'tree/view_safetensors.c',
+    ),
+    dependencies: fs_needs,
+    include_directories: root,
+    implicit_include_directories: false,
+)
+fs_dep = declare_dependency(link_with: fs_lib, dependencies: fs_needs, include_directories: root)

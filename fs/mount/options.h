@@ -1,0 +1,21 @@
+/* The command line of mount.hurray, which is that of a mount(8) helper. */
+#pragma once
+
+#include "fs/fuse/data_path.h"
+#include "fs/tree/tree.h"
+#include "net/location.h"
+
+#define NOT_SET UINT64_MAX
+
+struct mount_options {
+    const char *source, *mount_point;
+    struct location_options location;
+    bool check_only, verbose, foreground, verify, allow_other, remount, help, version;
+    enum data_path io;
+    enum view view;
+    uint64_t uid, gid, umask; /* Or NOT_SET. */
+    struct bytes for_libfuse; /* Options to pass on, each after a comma. */
+};
+
+/* Cuts up the strings of `argv`, and points into them. */
+int mount_options_parse(int argc, char **argv, struct mount_options *options, struct error *err);

@@ -1,0 +1,69 @@
+#include "fs/mount/point.h"
+
+#include <fcntl.h>
+#include <mntent.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+
+DEFINE_AUTO(endmntent)
+
+static bool is_our_mount(const char *path)
+{
+    AUTO(endmntent) FILE *table = setmntent("/proc/self/mounts", "re");
+    bool ours = false;
+    for (const struct mntent *mount; table && (mount = getmntent(table));)
+        if (strcmp(mount->mnt_dir, path) == 0)
+            ours = strcmp(mount->mnt_type, "fuse.hurray") == 0;
+    return ours;
+}
+
+int mount_point_check(const char *given, struct mount_point *out, bool *mounted, struct error *err)
+{
+    struct span rest = span_of(given);
+    struct statfs filesystem;
+    struct stat status;
+    uint64_t fd;
+    *mounted = false;
+    out->fd =
+        span_skip(&rest, "/dev/fd/") && parse_number(rest, 10, &fd) && fd <= INT_MAX ? (int)fd : -1;
+    if (out->fd >= 0) {
+        if (fstat(out->fd, &status) != 0 || !S_ISCHR(status.st_mode))
+            return fail(err, EBADF, "%s is not an open /dev/fuse", given);
+        return path_format(out->path, err, "%s", given);
+    }
+    /* Not stat(2), which the kernel can answer from its cache after the daemon has died. */
+    if (statfs(given, &filesystem) != 0 && errno == ENOTCONN)
+        return fail(
+            err, ENOTCONN,
+            "%s is a stale mount whose daemon has died; clear it with: fusermount3 -uz '%s'", given,
+            given);
+    if (!realpath(given, out->path) || stat(out->path, &status) != 0)
+        return errno == ENOENT
+                   ? fail(err, ENOENT,
+                          "the mount point %s does not exist; create it with: mkdir -p '%s'", given,
+                          given)
+                   : fail_errno(err, "the mount point %s", given);
+    if (!S_ISDIR(status.st_mode))
+        return fail(err, ENOTDIR, "the mount point %s is not a directory (the source comes first)",
+                    given);
+    *mounted = is_our_mount(out->path);
+    return *mounted
+               ? fail(err, EBUSY,
+                      "%s is busy with another Hurray mount; unmount it with: fusermount3 -u '%s'",
+                      given, given)
+               : 0;
+}
+
+int fuse_device_check(struct error *err)
+{
+    AUTO(close) int fd = open("/dev/fuse", O_RDWR | O_CLOEXEC);
+    if (fd >= 0)
+        return 0;
+    if (errno == ENOENT || errno == ENODEV)
+        return fail(err, ENODEV,
+                    "there is no /dev/fuse; run 'modprobe fuse', or start the container with "
+                    "--device /dev/fuse");
+    return fail_errno(err,
+                      "/dev/fuse is closed to this user ('chmod 666 /dev/fuse' as root opens it)");
+}
