@@ -51,4 +51,6 @@ install_symlink(
 )
 
 #subdir('docs')
-#subdir('tests')
+if get_option('tests').allowed()
+    subdir('tests')
+endif

@@ -72,10 +72,11 @@ static inline struct span bytes_span(const struct bytes *bytes)
 #define LIST_ADD(list, element) bytes_put(list, span_at(&(element), sizeof(element)))
 #define LIST_COUNT(type, list) ((list)->size / sizeof(type))
 #define LIST_ITEMS(type, list) ((type *)(void *)(list)->data)
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): `type` and `name` form a declaration. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `type` and `name` form a declaration. */
 #define LIST_EACH(type, name, list)                                                                \
     for (type *name = LIST_ITEMS(type, list);                                                      \
          (size_t)((uint8_t *)name - (list)->data) < (list)->size; name++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Memory that never moves, and is freed all at once. */
 struct arena {

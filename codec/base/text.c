@@ -72,10 +72,11 @@ bool parse_number(struct span text, unsigned base, uint64_t *value)
 
 bool parse_size(struct span text, uint64_t *value)
 {
-    static const char units[] = "KMGT";
+    static const char units[] = {'K', 'M', 'G', 'T'};
     if (span_ends_with(text, "iB"))
         text.size -= 2;
-    const char *unit = text.size ? memchr(units, toupper(text.data[text.size - 1]), 4) : NULL;
+    const char *unit =
+        text.size ? memchr(units, toupper(text.data[text.size - 1]), sizeof units) : NULL;
     if (!parse_number(span_at(text.data, text.size - (unit != NULL)), 10, value))
         return false;
     if (unit)

@@ -79,10 +79,11 @@ static inline uint32_t catalog_end(const struct catalog *catalog, uint32_t paren
     return parent == CATALOG_ROOT ? catalog->count : catalog_item(catalog, parent)->end;
 }
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): `member` is declared here. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `member` is declared here. */
 #define CATALOG_EACH_MEMBER(catalog, parent, member)                                               \
     for (uint32_t member = (parent) + 1; member < catalog_end(catalog, parent);                    \
          member = catalog_item(catalog, member)->end)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline struct span item_descriptor(const struct item *item)
 {

@@ -23,8 +23,7 @@ static const char *const explanations[] = {
     [FILE_NPY] = "this is a NumPy file; convert it with 'hurray pack FILE -o OUT'",
     [FILE_LFS_POINTER] =
         "this is a git-lfs pointer, not the file itself; fetch it with 'git lfs pull'",
-    [FILE_ZIP] = "this is a zip archive (.npz or a PyTorch checkpoint); save it as .npy or "
-                 "safetensors, then use 'hurray pack'",
+    [FILE_ZIP] = "this is a .npz or a PyTorch checkpoint; pack it as .npy or safetensors",
     [FILE_GGUF] = "this is a GGUF file, not a Hurray file",
     [FILE_WEB_PAGE] = "this is a web page, not a Hurray file; check the address that it came from",
     [FILE_UNKNOWN] = "not a Hurray file: it starts with neither HRRY nor HRRYFILE",

@@ -88,8 +88,9 @@ static int handle_validate(const struct handle *handle, struct error *err)
             handle->alignment);
     REQUIRE(label_name(devices, device) || tag_is_private(device), err,
             "device tag 0x%02X is reserved", device);
-    REQUIRE(tag_is_private(device) ? !class || tag_is_private(class)
-                                   : class <= highest_memory_class[device],
+    REQUIRE(tag_is_private(device)
+                ? !class || tag_is_private(class)
+                : device < sizeof highest_memory_class && class <= highest_memory_class[device],
             err, "device 0x%02X has no memory class 0x%02X", device, class);
     REQUIRE(label_name(sync_modes, handle->sync_mode), err, "sync mode 0x%02X is reserved",
             handle->sync_mode);

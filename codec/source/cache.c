@@ -34,8 +34,8 @@ struct cache {
     pthread_mutex_t mutex;
     struct bytes unsynced, consumed; /* Offsets of blocks. */
     pthread_t syncer;
-    bool syncing;
-    atomic_bool closing;
+    bool syncing, closing;
+    pthread_cond_t closed;
     _Atomic uint64_t write_failures;
 };
 
@@ -171,14 +171,20 @@ static void sync_all(struct cache *cache)
         uncache(cache, *offset);
 }
 
+/* Returns whether the cache is still open. */
+static bool wait_to_sync(struct cache *cache)
+{
+    struct error ignored;
+    LOCK(&cache->mutex);
+    for (uint64_t until = clock_ms() + SYNC_INTERVAL_MS; !cache->closing && clock_ms() < until;)
+        wait_signal(&cache->closed, &cache->mutex, &ignored);
+    return !cache->closing;
+}
+
 static void *keep_syncing(void *argument)
 {
-    struct cache *cache = argument;
-    struct error ignored;
-    interrupt_set(interrupt_on_flag(&cache->closing));
-    while (wait_ms(SYNC_INTERVAL_MS, &ignored) == 0)
-        sync_all(cache);
-    sync_all(cache);
+    for (bool open = true; open; sync_all(argument))
+        open = wait_to_sync(argument);
     return NULL;
 }
 
@@ -248,7 +254,10 @@ static int cache_describe(struct source *source, json_t *status, struct error *e
 static void cache_close(struct source *source)
 {
     struct cache *cache = (struct cache *)source;
+    pthread_mutex_lock(&cache->mutex);
     cache->closing = true;
+    pthread_cond_signal(&cache->closed);
+    pthread_mutex_unlock(&cache->mutex);
     if (cache->syncing)
         pthread_join(cache->syncer, NULL);
     blocks_free(cache->blocks);
@@ -366,6 +375,7 @@ int cache_source_wrap(struct source **source, const struct cache_setup *setup, s
     NEW(cache, 1, err);
     source_init(&cache->source, &cache_ops, (*source)->size);
     pthread_mutex_init(&cache->mutex, NULL);
+    pthread_cond_init(&cache->closed, NULL);
     cache->map = -1;
     cache->origin = *source;
     cache->source.concurrency = cache->origin->concurrency;

@@ -50,7 +50,7 @@ static int find_positions(const struct tensor *tensor, uint64_t first, size_t co
     }
     struct addressing plan;
     addressing_plan(d, &plan);
-    if (addressing_is_dense(&plan, LAYOUT_ROW_MAJOR))
+    if (!d->rank || addressing_is_dense(&plan, LAYOUT_ROW_MAJOR))
         return 0;
     NEW_RAW(*positions, count, err);
     dense_positions(&plan, first, count, *positions);

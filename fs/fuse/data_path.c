@@ -150,8 +150,12 @@ int data_paths_choose(struct data_paths *paths, uint64_t inode, struct regions *
     bool computed = false;
     int fd;
     LIST_EACH(const struct region, region, &file->list) {
-        computed |= region->source && region->source != source;
-        range = region->source == source && (!range || region->size > range->size) ? region : range;
+        if (!region->source)
+            continue;
+        if (region->source != source)
+            computed = true;
+        else if (!range || region->size > range->size)
+            range = region;
     }
     *route = (struct route){range && paths->best != PATH_MEMORY ? PATH_SPLICE : PATH_MEMORY, 0};
     if (!range || (paths->forced == PATH_AUTO && file->source.size < SMALL_FILE))

@@ -32,9 +32,9 @@ static struct converted *converted_new(struct service *service, uint64_t size)
 {
     if (size > service->transcode_limit)
         return NULL;
-    struct converted *converted = (service->transcoding += size) <= service->transcode_limit
-                                      ? malloc(sizeof *converted + size)
-                                      : NULL;
+    uint64_t in_use = atomic_fetch_add(&service->transcoding, size) + size;
+    struct converted *converted =
+        in_use <= service->transcode_limit ? malloc(sizeof *converted + size) : NULL;
     if (!converted) {
         service->transcoding -= size;
         return NULL;

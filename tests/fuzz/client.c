@@ -1,0 +1,56 @@
+/* The input is a byte that picks a request, and then all that a server sends in answer. */
+#include "net/client/download.h"
+#include "net/client/remote.h"
+#include "tests/fuzz/fuzz.h"
+
+static void download_item(struct peer *peer)
+{
+    AUTO(catalog_free) struct catalog *catalog = NULL;
+    struct download download = {.request = {.key = span_of("key"), .flags = PARALLEL_OK}};
+    struct error err;
+    uint32_t digest;
+    if (open_scratch(fuzz_folder(), &download.fd, &err) != 0)
+        abort();
+    if (peer_download(peer, &download, &err) != 0)
+        close(download.fd);
+    else if (catalog_open_fd(download.fd, &(struct open_options){0}, &catalog, &err) == 0)
+        exercise_catalog(catalog, &digest, &err);
+    bytes_free(&download.descriptors);
+}
+
+static void mount_listing(struct peer **peer)
+{
+    AUTO(catalog_free) struct catalog *catalog = NULL;
+    struct open_options options = {.cache = {.dir = fuzz_folder(), .size = MIB}};
+    struct error err;
+    uint32_t digest;
+    if (catalog_new(&catalog, &err) != 0)
+        abort();
+    if (remote_read_catalog(catalog, peer, &options, &err) == 0)
+        exercise_catalog(catalog, &digest, &err);
+    interrupt_set((struct interrupt){0});
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct scripted_peer server;
+    struct error err;
+    struct peer *peer = size ? allocate_zeroed(1, sizeof *peer) : NULL;
+    if (!peer)
+        return 0;
+    /* The script is its only connection. Once that fails, nothing is tried again. */
+    peer->endpoint = (struct endpoint){.unix_socket = true, .path = "/dev/null"};
+    peer->retry.timeout_ms = 1000;
+    interrupt_set(interrupt_on_flag(&peer->retry.failing));
+    if (connection_new(scripted_peer_begin(&server, span_at(data + 1, size - 1)), NULL, NULL, 1000,
+                       &peer->idle[peer->idle_count++], &err) != 0)
+        abort();
+    if (data[0] % 2)
+        mount_listing(&peer);
+    else
+        download_item(peer);
+    interrupt_set((struct interrupt){0});
+    peer_close(peer);
+    scripted_peer_end(&server);
+    return 0;
+}

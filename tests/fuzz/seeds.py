@@ -1,0 +1,89 @@
+"""Writes a small seed set for each fuzz target: python -m tests.fuzz.seeds BUILD_DIR OUT_DIR."""
+
+import io
+import json
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from tests.support import model, peer, wire
+
+TARGETS = ["descriptor", "stream", "container", "sidecar", "safetensors", "npy", "seek_table", "server", "client"]
+
+
+def hurray(build, *arguments, given):
+    command = [Path(build, "hurray"), *arguments]
+    return subprocess.run(command, input=given, capture_output=True, check=True).stdout
+
+
+def npy_seeds():
+    for array in np.arange(6, dtype=">i4").reshape(2, 3).T, np.eye(3, dtype=bool), np.array(1j):
+        for version in (1, 0), (3, 0):
+            file = io.BytesIO()
+            np.lib.format.write_array(file, array, version)
+            yield file.getvalue()
+
+
+def safetensors_seeds():
+    for dtype, size in ("F32", 16), ("BOOL", 4), ("F6_E2M3", 3):
+        names = ["a.0.w", "a.1.w", "a"]
+        entries = [(name, dtype, [2, 2], bytes(size)) for name in names]
+        yield wire.safetensors(entries, {"format": "pt"})
+
+
+def client_script(item):
+    hello = peer.message(peer.CLIENT_HELLO, 1, peer.hello())
+    requests = [b"k", b".hurray/catalog", b".hurray/range/0/0/0/0/1/store/k"]
+    asks = b"".join(peer.message(peer.REQUEST, 3, peer.request(key, [2], 3)) for key in requests)
+    return hello + peer.put_messages(2, b"k", item) + asks + peer.message(peer.PING, 9, b"x")
+
+
+def listing_script(item):
+    def record(kind, content):
+        return struct.pack("<BI", kind, len(content)) + content
+
+    def answer(stream, data):
+        return peer.item_messages(stream, wire.Tensor("uint8", [len(data)], [data]))
+
+    records = record(4, b"folder") + record(1, b"\1\0g" + bytes(8) + b"id")
+    records += b"".join(record(2, b"\0\0" + t.descriptor()) for t in item.walk()) + record(5, b"")
+    buffers = [buffer for tensor in item.walk() for buffer in tensor.buffers if buffer]
+    ranges = b"".join(answer(2 + i, buffer) for i, buffer in enumerate(buffers))
+    return b"\1" + answer(1, records) + ranges + answer(66, b"")
+
+
+def seeds(build):
+    items = [model.random_item(np.random.default_rng(seed)) for seed in range(90)]
+    items = [item for item in items if len(wire.stream([item])) < 3000]
+    streams = [wire.stream([item]) for item in items]
+    lines = hurray(build, "ls", "--json", "-", given=b"".join(streams)).splitlines()
+    kv = {"a": "b", "n": [1, 2], "f": 0.5, "file:x/y": b"z"}
+    return {
+        "descriptor": [tensor.descriptor() for item in items for tensor in item.walk()],
+        "stream": streams,
+        "container": [wire.container(model.named([i]), kv, alignment=8) for i in items[:30]],
+        "sidecar": [json.dumps(json.loads(line), separators=",:").encode() for line in lines],
+        "safetensors": safetensors_seeds(),
+        "npy": npy_seeds(),
+        "seek_table": [
+            hurray(build, "pack", "-", "--stream", "--zstd", "-o", "-", given=s)
+            for s in streams[:8]
+        ],
+        "server": [client_script(item) for item in items[:30]],
+        "client": [b"\0" + peer.item_messages(1, item) for item in items[:20]]
+        + [listing_script(item) for item in items[:20]],
+    }
+
+
+def write(build, folder):
+    for target, inputs in seeds(build).items():
+        Path(folder, target).mkdir(parents=True, exist_ok=True)
+        for number, data in enumerate(inputs):
+            Path(folder, target, f"seed-{number}").write_bytes(data)
+
+
+if __name__ == "__main__":
+    write(*sys.argv[1:])
