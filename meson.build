@@ -50,7 +50,7 @@ install_symlink(
     pointing_to: 'mount.hurray',
 )
 
-#subdir('docs')
+subdir('docs')
 if get_option('tests').allowed()
     subdir('tests')
 endif

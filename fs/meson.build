@@ -22,6 +22,7 @@ fs_needs = [commands_dep, dependency('fuse3', version: '>= 3.14', include_type: 
 fs_lib = static_library(
     'fs',
     files(
+        'fuse/attention.c',
         'fuse/data_path.c',
         'fuse/erofs.c',
         'fuse/extents.c',

@@ -21,3 +21,22 @@ foreach target : [
         link_args: get_option('fuzz') ? '-fsanitize=fuzzer' : [],
     )
 endforeach
+
+executable('stress-reader', 'support/stress_reader.c', dependencies: codec_dep)
+
+executable('bench-reader', 'bench/reader.c', dependencies: codec_dep)
+
+cmocka = dependency('cmocka', required: get_option('tests'))
+wrapped = '-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray'
+foreach name : cmocka.found() ? ['allocation', 'base', 'composites', 'descriptor', 'values'] : []
+    unit = executable(
+        'test-' + name,
+        'unit/test_' + name + '.c',
+        'unit/unit.c',
+        dependencies: [support_dep, cmocka],
+        # cmocka gives every test a `state`, which none of them needs.
+        c_args: '-Wno-unused-parameter',
+        link_args: name == 'allocation' ? wrapped : [],
+    )
+    test(name, unit, timeout: 300)
+endforeach

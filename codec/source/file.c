@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#define DROP_STEP (4 * MIB)
+
 struct file_source {
     struct source source;
     bool pinned;
@@ -113,4 +115,14 @@ int file_source_by_path(const char *path, struct source **out, struct error *err
         return fail_memory(err);
     *out = &file->source;
     return 0;
+}
+
+/* The kernel drops only whole large pages, and none that are in use: so in steps, and with a lag.
+ */
+void file_drop_behind(const struct source *source, size_t size, uint64_t offset)
+{
+    uint64_t step = offset / DROP_STEP;
+    if (source->fd >= 0 && step >= 3 && (offset + size) / DROP_STEP != step)
+        posix_fadvise(source->fd, (off_t)((step - 2) * DROP_STEP), (off_t)DROP_STEP,
+                      POSIX_FADV_DONTNEED);
 }

@@ -4,6 +4,7 @@
 #include "codec/base/parallel.h"
 #include "codec/base/sort.h"
 #include "codec/source/blocks.h"
+#include "codec/source/file.h"
 #include "codec/source/zstd.h"
 
 #define MAX_FRAME_SIZE (32 * MIB)
@@ -54,6 +55,7 @@ static int decode(struct seekable *seekable, const struct block *block, void *ou
     AUTO_BYTES struct bytes stored = {0};
     TRY(source_append(seekable->file, frame[1].stored_start - frame->stored_start,
                       frame->stored_start, &stored, err));
+    file_drop_behind(seekable->file, stored.size, frame->stored_start);
     if (inflate_frame(seekable, bytes_span(&stored), out, block->size, err) != 0)
         return fail_within(err, "zstd frame %zu at byte %" PRIu64, block->number,
                            frame->stored_start);

@@ -115,6 +115,7 @@ int main(int argc, char **argv)
     } else if ((status = run(&options, &err)) != EXIT_SUCCESS) {
         report(options.source, err.text);
     }
+    bytes_free(&options.list);
     bytes_free(&options.for_libfuse);
     return status;
 }

@@ -32,7 +32,7 @@ DEFINE_AUTO(filesystem_free)
 struct attention {
     fuse_req_t request;
     pid_t caller;
-    uint64_t checked_at;
+    uint64_t started_at, checked_at;
 };
 
 #define ATTEND(request)                                                                            \

@@ -2,11 +2,12 @@
  * zeros, and take it for the end of the file. */
 #include <fcntl.h>
 
+#include "codec/source/file.h"
 #include "fs/fuse/filesystem.h"
 
 #define PIPE_SIZE MIB
 #define SMALLEST_SPLICE (32 * KIB)
-#define DROP_STEP (4 * MIB)
+#define LONG_READ (16 * MIB)
 
 void pipe_free(void *ends)
 {
@@ -56,15 +57,6 @@ static bool reply_spliced(struct filesystem *fs, fuse_req_t request, const struc
     return true;
 }
 
-/* What a long read has put in the mount's page cache need not stay in the source's. */
-static void drop_behind(const struct region *piece, int fd)
-{
-    uint64_t step = piece->offset / DROP_STEP;
-    if (piece->start >= 3 * DROP_STEP && step >= 3 &&
-        (piece->offset + piece->size) / DROP_STEP != step)
-        posix_fadvise(fd, (off_t)((step - 2) * DROP_STEP), (off_t)DROP_STEP, POSIX_FADV_DONTNEED);
-}
-
 static struct region piece_of(const struct filesystem *fs, const struct open_file *file,
                               size_t size, uint64_t offset)
 {
@@ -81,8 +73,8 @@ static int reply_range(struct filesystem *fs, fuse_req_t request, const struct o
     struct region piece = piece_of(fs, file, size, offset);
     if (piece.source) {
         TRY(source_lend(piece.source, piece.size, piece.offset, &loan, err));
-        if (piece.source->fd >= 0)
-            drop_behind(&piece, piece.source->fd);
+        if (offset >= LONG_READ)
+            file_drop_behind(piece.source, piece.size, piece.offset);
     } else {
         loan = (struct loan){.size = piece.size, .data = piece.data};
     }

@@ -116,8 +116,7 @@ static int choose(const char *option, const char *given, const char *const *choi
                 count > 3 ? ", " : "", count > 3 ? choices[2] : "", choices[count - 1], given);
 }
 
-static int parse_lists(const struct bytes *lists, bool sloppy, struct mount_options *options,
-                       struct error *err)
+static int apply_options(bool sloppy, struct mount_options *options, struct error *err)
 {
     static const char *const views[] = {
         [VIEW_NONE] = "tree", [VIEW_NPY] = "npy", [VIEW_SAFETENSORS] = "safetensors"};
@@ -142,8 +141,8 @@ static int parse_lists(const struct bytes *lists, bool sloppy, struct mount_opti
     struct settings settings = {0};
     settings_add(&settings, own, COUNT_OF(own));
     settings_add_location(&settings, &options->location);
-    LIST_EACH(char *const, list, lists)
-        TRY(parse_list(*list, &settings, sloppy, &options->for_libfuse, err));
+    if (options->list.size)
+        TRY(parse_list((char *)options->list.data, &settings, sloppy, &options->for_libfuse, err));
     TRY(choose("io", io, paths, COUNT_OF(paths), &chosen, err));
     options->io = chosen;
     TRY(choose("view", view, views, COUNT_OF(views), &chosen, err));
@@ -159,14 +158,14 @@ int mount_options_parse(int argc, char **argv, struct mount_options *options, st
         {"version", no_argument, NULL, 'V'},
         {0},
     };
-    AUTO_BYTES struct bytes lists = {0};
+
     bool sloppy = false;
     options->uid = options->gid = options->umask = NOT_SET;
     for (int flag; (flag = getopt_long(argc, argv, ":o:t:sfnvrwhV", long_flags, NULL)) != -1;) {
         if (flag == '?' || flag == ':')
             return fail_flag(flag, argv, err);
         if (flag == 'o')
-            LIST_ADD(&lists, optarg);
+            bytes_printf(&options->list, "%s,", optarg);
         sloppy |= flag == 's';
         options->check_only |= flag == 'f';
         options->verbose |= flag == 'v';
@@ -180,8 +179,8 @@ int mount_options_parse(int argc, char **argv, struct mount_options *options, st
         return fail(err, EINVAL, "expected a source and a mount point");
     options->source = argv[optind];
     options->mount_point = argv[optind + 1];
-    TRY(bytes_check(&lists, err));
-    TRY(parse_lists(&lists, sloppy, options, err));
+    TRY(bytes_check(&options->list, err));
+    TRY(apply_options(sloppy, options, err));
     if (options->location.open.follow && (options->verify || location_is_remote(options->source)))
         return fail(err, EINVAL, "follow is for a local file, and cannot go with verify");
     /* To check a pipe, or to verify it, is to wait for its end. */

@@ -14,8 +14,9 @@ struct mount_options {
     enum data_path io;
     enum view view;
     uint64_t uid, gid, umask; /* Or NOT_SET. */
+    struct bytes list;        /* Of every -o, cut up. Text options point into it. */
     struct bytes for_libfuse; /* Options to pass on, each after a comma. */
 };
 
-/* Cuts up the strings of `argv`, and points into them. */
+/* The caller frees both buffers, also after a failure. */
 int mount_options_parse(int argc, char **argv, struct mount_options *options, struct error *err);

@@ -103,6 +103,11 @@ int tls_new(const struct credentials *credentials, bool server, struct tls **out
     SSL_CTX_set_options(tls->context,
                         SSL_OP_IGNORE_UNEXPECTED_EOF); /* Messages carry their length. */
     SSL_CTX_set_num_tickets(tls->context, 0);
+    /* To OpenSSL a pre-shared key is a resumed session, which needs this if clients are verified.
+     */
+    if (server)
+        SSL_CTX_set_session_id_context(tls->context, (const uint8_t *)PSK_IDENTITY,
+                                       strlen(PSK_IDENTITY));
     if (credentials->psk_file)
         TRY(load_psk(tls, credentials->psk_file, err));
     TRY(load_certificates(tls->context, credentials, server, err));

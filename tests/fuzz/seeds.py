@@ -11,7 +11,17 @@ import numpy as np
 
 from tests.support import model, peer, wire
 
-TARGETS = ["descriptor", "stream", "container", "sidecar", "safetensors", "npy", "seek_table", "server", "client"]
+TARGETS = [
+    "descriptor",
+    "stream",
+    "container",
+    "sidecar",
+    "safetensors",
+    "npy",
+    "seek_table",
+    "server",
+    "client",
+]
 
 
 def hurray(build, *arguments, given):

@@ -16,10 +16,35 @@ SCHEMES = {
     "per_channel_affine": [*SMALL_INTEGERS, "int16", "uint16", "int32", "uint32"],
     "per_block_affine": SMALL_INTEGERS,
     "nf4": ["uint4"],
-    "mxfp": ["float8_e4m3", "float8_e5m2", "float4_e2m1", "float6_e2m3", "float6_e3m2", "int8", "int4"],
+    "mxfp": [
+        "float8_e4m3",
+        "float8_e5m2",
+        "float4_e2m1",
+        "float6_e2m3",
+        "float6_e3m2",
+        "int8",
+        "int4",
+    ],
 }
 NF4 = np.array(
-    ["-1.0", "-0.6961928009986877", "-0.5250730514526367", "-0.39491748809814453", "-0.28444138169288635", "-0.18477343022823334", "-0.09105003625154495", "0.0", "0.07958029955625534", "0.16093020141124725", "0.24611230194568634", "0.33791524171829224", "0.44070982933044434", "0.5626170039176941", "0.7229568362236023", "1.0"],
+    [
+        "-1.0",
+        "-0.6961928009986877",
+        "-0.5250730514526367",
+        "-0.39491748809814453",
+        "-0.28444138169288635",
+        "-0.18477343022823334",
+        "-0.09105003625154495",
+        "0.0",
+        "0.07958029955625534",
+        "0.16093020141124725",
+        "0.24611230194568634",
+        "0.33791524171829224",
+        "0.44070982933044434",
+        "0.5626170039176941",
+        "0.7229568362236023",
+        "1.0",
+    ],
     np.float32,
 )
 
@@ -311,7 +336,17 @@ def random_item(rng, depth=0):
     if kind < 0.1 and depth < 3:
         return composite("group", [random_item(rng, depth + 1) for _ in range(rng.integers(1, 4))])
     if kind < 0.3:
-        dtypes = ["float32", "float16", "bfloat16", "float64", "int8", "uint32", "int4", "bool", "complex64"]
+        dtypes = [
+            "float32",
+            "float16",
+            "bfloat16",
+            "float64",
+            "int8",
+            "uint32",
+            "int4",
+            "bool",
+            "complex64",
+        ]
         return random_merged(rng, pick(rng, dtypes), random_shape(rng, "coo"))
     if kind < 0.6:
         return quantized_tensor(

@@ -1,0 +1,70 @@
+/* Decides when a request that is waiting for data is no longer wanted. The kernel's own word is not
+ * enough. It says nothing about readahead or O_DIRECT, and it interrupts other requests for any
+ * signal, where failing a page fault would turn a harmless timer into SIGBUS. */
+#include <signal.h>
+
+#include "codec/base/io.h"
+#include "fs/fuse/filesystem.h"
+
+#define CHECK_INTERVAL_MS 100
+/* A program that catches Ctrl-C may want to live on, so data that is merely slow is waited for. */
+#define CAUGHT_INTERRUPT_MS 2000
+
+/* The signals that are pending for a thread and not blocked. A fatal one shows as SIGKILL. */
+static int pending_signals(pid_t thread, uint64_t *pending, struct error *err)
+{
+    AUTO_BYTES struct bytes text = {0};
+    char path[PATH_MAX];
+    TRY(path_format(path, err, "/proc/%d/status", thread));
+    TRY(read_file(path, MIB, &text, err));
+    *pending = 0;
+    for (struct span lines = bytes_span(&text); lines.size;) {
+        struct span line = span_split(&lines, '\n');
+        uint64_t mask;
+        if ((span_skip(&line, "SigPnd:\t") || span_skip(&line, "ShdPnd:\t")) &&
+            parse_number(line, 16, &mask))
+            *pending |= mask;
+        if (span_skip(&line, "SigBlk:\t") && parse_number(line, 16, &mask))
+            *pending &= ~mask;
+    }
+    return 0;
+}
+
+/* The caller is 0 if it lives in another PID namespace. */
+static bool caller_is_leaving(const struct attention *attention, uint64_t waited)
+{
+    uint64_t reasons =
+        1U << (SIGKILL - 1) | (waited >= CAUGHT_INTERRUPT_MS ? 1U << (SIGINT - 1) : 0);
+    struct error ignored;
+    uint64_t pending;
+    if (pending_signals(attention->caller, &pending, &ignored) == 0)
+        return pending & reasons;
+    return waited >= CAUGHT_INTERRUPT_MS && fuse_req_interrupted(attention->request);
+}
+
+static bool is_unwanted(void *context)
+{
+    struct attention *attention = context;
+    struct filesystem *fs = fuse_req_userdata(attention->request);
+    uint64_t now = clock_ms();
+    if (now < attention->checked_at + CHECK_INTERVAL_MS)
+        return false;
+    if (fuse_session_exited(fs->paths.passthrough.session) ||
+        caller_is_leaving(attention, now - attention->started_at))
+        return true;
+    attention->checked_at = now;
+    return false;
+}
+
+void attention_begin(struct attention *attention, fuse_req_t request)
+{
+    uint64_t now = clock_ms();
+    *attention = (struct attention){request, fuse_req_ctx(request)->pid, now, now};
+    interrupt_set((struct interrupt){is_unwanted, attention});
+}
+
+void attention_end(struct attention *attention)
+{
+    (void)attention;
+    interrupt_set((struct interrupt){0});
+}

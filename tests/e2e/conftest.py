@@ -1,0 +1,157 @@
+import contextlib
+import itertools
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support import model, wire
+from tests.support.harness import (
+    HURRAY,
+    MIB,
+    MOUNT,
+    Mount,
+    need,
+    need_root,
+    noise,
+    reserve_port,
+    run,
+)
+
+
+@pytest.fixture(autouse=True)
+def environment(tmp_path, monkeypatch):
+    """Keeps caches in the test's folder, and fails the test if a sanitizer reported anything."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    for name in "ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS":
+        monkeypatch.setenv(name, f"log_path={tmp_path}/sanitizer:allocator_may_return_null=1")
+    yield
+    assert not "".join(log.read_text() for log in tmp_path.glob("sanitizer.*"))
+
+
+@pytest.fixture
+def fuse():
+    need(os.access("/dev/fuse", os.R_OK | os.W_OK), "access to /dev/fuse")
+
+
+@pytest.fixture
+def mount(tmp_path, fuse, environment):
+    """mount(source, option...) gives a Mount, whose daemon must be gone by the end of the test."""
+    numbers = itertools.count()
+    with contextlib.ExitStack() as stack:
+
+        def start(source, *options, at=None, **keywords):
+            mounted = Mount(at or tmp_path / f"mnt{next(numbers)}")
+            mounted.path.mkdir(exist_ok=True)
+            stack.callback(mounted.unmount)
+            mounted.said = run(
+                MOUNT, source, mounted.path, "-o", ",".join(options), **keywords
+            ).stderr.decode()
+            return mounted.attach()
+
+        yield start
+
+
+@pytest.fixture
+def spawn(environment):
+    with contextlib.ExitStack() as stack:
+
+        def start(*command, **keywords):
+            process = stack.enter_context(subprocess.Popen(command, **keywords))
+            stack.callback(process.kill)
+            return process
+
+        yield start
+
+
+@pytest.fixture
+def serve(spawn):
+    """serve(argument...) gives the process, with its `url` and `port`, which can be used again."""
+    with contextlib.ExitStack() as stack:
+
+        def stop(process):
+            if process.poll() is None:
+                process.terminate()
+                assert process.wait(60) == 0
+
+        def start(*arguments, port=None, scheme="hurray", listen=None, **keywords):
+            port = port or stack.enter_context(reserve_port()).getsockname()[1]
+            listen = listen or f"{scheme}://127.0.0.1:{port}"
+            server = spawn(
+                HURRAY, "serve", *arguments, "--listen", listen, stderr=subprocess.PIPE, **keywords
+            )
+            stack.callback(stop, server)
+            said = server.stderr.readline().decode()
+            assert re.search(r"listening on (.*)", said), said
+            server.url, server.port = listen, port
+            return server
+
+        yield start
+
+
+@pytest.fixture
+def save(tmp_path):
+    """save(content) gives the path of a new file."""
+    numbers = itertools.count()
+
+    def write(content, name=None):
+        path = tmp_path / (name or f"file{next(numbers)}.hry")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def items():
+    """A few of every kind, unnamed."""
+    return [model.random_item(np.random.default_rng(seed)) for seed in range(40)]
+
+
+@pytest.fixture
+def big():
+    return wire.dense(noise(24 * MIB + 12345), "big")
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    """A folder with room for 4 MiB."""
+    need_root()
+    folder = tmp_path / "disk"
+    folder.mkdir()
+    run("mount", "-t", "tmpfs", "-o", "size=4m", "small", folder)
+    yield folder
+    run("umount", "-l", folder)
+
+
+@pytest.fixture
+def public():
+    """A folder that other users can reach, with a copy of the programs."""
+    need_root()
+    with tempfile.TemporaryDirectory(dir="/var/tmp", prefix="hurray-test-") as name:
+        os.chmod(name, 0o755)
+        for program in HURRAY, MOUNT:
+            os.chmod(shutil.copy(program, name), 0o755)
+        yield Path(name)
+
+
+@pytest.fixture(scope="session")
+def certificates(tmp_path_factory):
+    """ca, other-ca, and, signed by the first, server (for 127.0.0.1) and client; each .pem, .key."""
+    folder = tmp_path_factory.mktemp("tls")
+    signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "subjectAltName=IP:127.0.0.1"]
+    for name, more in ("ca", []), ("other-ca", []), ("server", signed), ("client", signed):
+        command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+        names = ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem"]
+        run(*command, *names, *more, cwd=folder)
+    return folder

@@ -1,0 +1,182 @@
+"""Running the programs, and checking what a mount shows against the model."""
+
+import json
+import mmap
+import os
+import select
+import socket
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("HURRAY_BUILD", "build")
+HURRAY, MOUNT = BUILD / "hurray", BUILD / "mount.hurray"
+MIB = 1 << 20
+
+
+def need(condition, what):
+    if not condition:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")
+
+
+def need_root():
+    need(os.geteuid() == 0, "root")
+
+
+def run(*command, status=0, **keywords):
+    result = subprocess.run(command, capture_output=True, timeout=150, **keywords)
+    assert result.returncode == status, result.stderr.decode(errors="replace")
+    return result
+
+
+def hurray(*arguments, **keywords):
+    return run(HURRAY, *arguments, **keywords).stdout
+
+
+def refusal(*command, status=1, **keywords):
+    """The one line of a command that fails."""
+    lines = run(*command, status=status, **keywords).stderr.decode().splitlines()
+    assert len(lines) == 1, lines
+    return lines[0]
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+    return result
+
+
+def is_mounted(path):
+    escaped = str(path).replace(" ", "\\040")
+    return f" {escaped} " in Path("/proc/self/mounts").read_text()
+
+
+def reserve_port():
+    """A port that stays ours while the socket is open, and that a server can still listen on."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def noise(size, seed=0):
+    return np.frombuffer(np.random.default_rng(seed).bytes(size), np.uint8)
+
+
+def read_at(path, offset, size):
+    with open(path, "rb", buffering=0) as file:
+        file.seek(offset)
+        data = b""
+        while len(data) < size and (more := file.read(size - len(data))):
+            data += more
+        return data
+
+
+def memory_of(pid, field="RssAnon"):
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
+
+
+@dataclass
+class Mount:
+    path: Path
+    pid: int = 0
+    daemon: int = -1  # A pidfd.
+
+    def __truediv__(self, name):
+        return self.path / name
+
+    def json(self, name):
+        return json.loads((self / name).read_bytes(), parse_constant=pytest.fail)
+
+    def status(self):
+        return self.json(".hurray/status.json")
+
+    def names(self):
+        return [name for name in os.listdir(self.path) if name != ".hurray"]
+
+    def attach(self):
+        self.pid = self.status()["pid"]
+        self.daemon = os.pidfd_open(self.pid)
+        return self
+
+    def wait_for_exit(self):
+        assert select.select([self.daemon], [], [], 60)[0], "the daemon is still there"
+
+    def unmount(self):
+        subprocess.run(["fusermount3", "-quz", self.path], capture_output=True, timeout=60)
+        if self.daemon >= 0:
+            self.wait_for_exit()
+
+
+def check_file(path, content):
+    assert path.read_bytes() == content, path
+    assert path.stat().st_blocks * 512 >= len(content)
+    for flags in [mmap.MAP_SHARED, mmap.MAP_PRIVATE] if content else []:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ) as mapped:
+            assert mapped[:] == content, path
+
+
+def stem_of(item, position):
+    return item.name or f"{position:06d}"
+
+
+def check_tree(folder, items):
+    """For items whose names need no escapes."""
+    names = []
+    for position, item in enumerate(items):
+        stem = stem_of(item, position)
+        sidecar = json.loads((folder / f"{stem}.json").read_bytes())
+        got = [sidecar[key] for key in ("name", "index", "dtype", "shape", "byte_offset")]
+        assert got == [item.name, position, item.dtype, item.shape, item.byte_offset]
+        assert sidecar["layout"]["kind"] == item.layout
+        for role, content in zip(item.roles, item.buffers, strict=True):
+            names.append(f"{stem}.{role}")
+            check_file(folder / names[-1], content)
+        if item.layout == "composite":
+            names.append(stem)
+            check_tree(folder / stem, item.members)
+        names.append(f"{stem}.json")
+    assert [name for name in os.listdir(folder) if name != ".hurray"] == names
+
+
+def in_numpy_type(values):
+    if values.dtype.type.__module__ == "numpy":
+        return values
+    name = values.dtype.name
+    with np.errstate(all="ignore"):
+        return values.astype("f4" if "float" in name else "u1" if name[0] == "u" else "i1")
+
+
+def assert_same(got, wanted):
+    """Bit for bit, except that one NaN is as good as another."""
+    assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+    if got.dtype.kind == "c":
+        return assert_same(*(np.array([array.real, array.imag]) for array in (got, wanted)))
+    with np.errstate(all="ignore"):
+        known = wanted == wanted
+        assert np.array_equal(got == got, known)
+    assert got[known].tobytes() == wanted[known].tobytes()
+
+
+def check_values(folder, items):
+    for position, item in enumerate(items):
+        stem = stem_of(item, position)
+        if item.values is None:
+            assert not (folder / f"{stem}.npy").exists()
+        else:
+            assert_same(np.load(folder / f"{stem}.npy"), in_numpy_type(np.asarray(item.values)))
+        if item.members:
+            check_values(folder / stem, item.members)

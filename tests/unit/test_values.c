@@ -1,0 +1,235 @@
+/* Addresses, bit patterns, numbers and the invariants of sparse tensors. */
+#include <math.h>
+
+#include "codec/format/address.h"
+#include "codec/values/kernels.h"
+#include "codec/values/numbers.h"
+#include "codec/values/verify.h"
+#include "tests/unit/unit.h"
+
+static int64_t address(const struct descriptor *d, const uint64_t *index)
+{
+    struct addressing plan;
+    addressing_plan(d, &plan);
+    return address_of(&plan, index);
+}
+
+static void addresses_are_those_of_the_specification(void **state)
+{
+    static const uint64_t curve[16][2] = {{0, 0}, {1, 0}, {1, 1}, {0, 1}, {0, 2}, {0, 3},
+                                          {1, 3}, {1, 2}, {2, 2}, {2, 3}, {3, 3}, {3, 2},
+                                          {3, 1}, {2, 1}, {2, 0}, {3, 0}};
+    struct descriptor d;
+    row_major(&d, DTYPE_FLOAT32, SHAPE(3, 4));
+    assert_int_equal(address(&d, U64(1, 2)), 6);
+    d.layout = LAYOUT_COLUMN_MAJOR;
+    assert_int_equal(address(&d, U64(1, 2)), 7);
+    d.layout = LAYOUT_STRIDED;
+    d.strides[0] = -4;
+    d.strides[1] = 1;
+    assert_int_equal(address(&d, U64(2, 3)), -5);
+
+    descriptor_init(&d, DTYPE_FLOAT32, LAYOUT_TILED, SHAPE(6, 8));
+    d.tiles[d.tile_levels++] = (struct tile_level){{2, 4}, {0}, LAYOUT_ROW_MAJOR, LAYOUT_ROW_MAJOR};
+    assert_int_equal(address(&d, U64(3, 5)), 29);
+    example(&d, DTYPE_FLOAT32, LAYOUT_MORTON);
+    assert_int_equal(address(&d, U64(2, 3)), 14);
+    example(&d, DTYPE_FLOAT32, LAYOUT_HILBERT);
+    for (size_t step = 0; step < COUNT_OF(curve); step++)
+        assert_int_equal(address(&d, curve[step]), step);
+}
+
+static void a_morton_hole_past_the_buffer_is_an_error(void **state)
+{
+    AUTO_BYTES struct bytes stream = {0};
+    AUTO_BYTES struct bytes values = {0};
+    struct descriptor d;
+    struct error err;
+    row_major(&d, DTYPE_INT8, SHAPE(2, 8));
+    d.layout = LAYOUT_MORTON;
+    d.morton_bits[0] = 1;
+    d.morton_bits[1] = 3;
+    assert_int_equal(address(&d, U64(1, 7)), 43);
+    put_tensor(&stream, &d, NULL);
+    REFUSED(read_values(&stream, &values, &err), "outside its buffer");
+}
+
+static void bit_patterns_survive_both_formats_and_a_view(void **state)
+{
+    /* A signalling NaN, a negative NaN with a payload, a subnormal, and minus zero. */
+    static const uint32_t patterns[] = {0x7F800001, 0xFFC12345, 0x00000001, 0x80000000};
+    static const uint32_t transposed[] = {0x7F800001, 0x00000001, 0xFFC12345, 0x80000000};
+    AUTO(catalog_free) struct catalog *first = NULL;
+    AUTO(catalog_free) struct catalog *second = NULL;
+    AUTO_BYTES struct bytes stream = {0};
+    AUTO_BYTES struct bytes container = {0};
+    AUTO_BYTES struct bytes again = {0};
+    AUTO_BYTES struct bytes values = {0};
+    struct descriptor d;
+    struct error err;
+    row_major(&d, DTYPE_FLOAT32, SHAPE(2, 2));
+    d.layout = LAYOUT_COLUMN_MAJOR;
+    put_tensor(&stream, &d, (struct span[]){span_at(patterns, sizeof patterns)});
+    OK(read_stream(&stream, &first, &err));
+    OK(write_again(first, false, &container, &err));
+    OK(read_stream(&container, &second, &err));
+    OK(write_again(second, true, &again, &err));
+    assert_true(span_equal(bytes_span(&again), bytes_span(&stream)));
+    OK(read_values(&container, &values, &err));
+    assert_true(span_equal(bytes_span(&values), span_at(transposed, sizeof transposed)));
+}
+
+static int verify(uint8_t layout, bool is_sorted, const struct span *buffers, struct error *err)
+{
+    AUTO(catalog_free) struct catalog *catalog = NULL;
+    AUTO_BYTES struct bytes stream = {0};
+    AUTO_BYTES struct bytes values = {0};
+    struct descriptor d;
+    example(&d, DTYPE_UINT8, layout);
+    d.is_sorted = is_sorted;
+    put_tensor(&stream, &d, buffers);
+    TRY(read_stream(&stream, &catalog, err));
+    int viewed = read_values(&stream, &values, err);
+    assert_int_equal(catalog_verify(catalog, &(struct verification){0}, err), viewed);
+    return viewed;
+}
+
+#define BUFFERS(...) ((struct span[]){span_of("abc"), __VA_ARGS__})
+
+static void coo_invariants(void **state)
+{
+    struct error err;
+    OK(verify(LAYOUT_COO, true, BUFFERS(INDICES(0, 1, 2, 0, 3, 3)), &err));
+    OK(verify(LAYOUT_COO, false, BUFFERS(INDICES(2, 0, 0, 1, 3, 3)), &err));
+    REFUSED(verify(LAYOUT_COO, true, BUFFERS(INDICES(2, 0, 0, 1, 3, 3)), &err), "out of order");
+    REFUSED(verify(LAYOUT_COO, false, BUFFERS(INDICES(0, 1, 2, 0, 3, 4)), &err), "outside axis 1");
+    REFUSED(verify(LAYOUT_COO, true, BUFFERS(INDICES(0, 1, 0, 1, 3, 3)), &err), "repeats");
+    REFUSED(verify(LAYOUT_COO, false, BUFFERS(INDICES(0, 1, 2, 0, 0, 1)), &err), "repeats");
+}
+
+static void csr_and_csc_invariants(void **state)
+{
+    struct error err;
+    for (uint8_t layout = LAYOUT_CSR; layout <= LAYOUT_CSC; layout++) {
+        struct span indices = INDICES(0, 3, 2);
+        struct span pointers = INDICES(0, 2, 2, 3, 3);
+        OK(verify(layout, false, BUFFERS(indices, pointers), &err));
+        REFUSED(verify(layout, false, BUFFERS(indices, INDICES(1, 2, 2, 3, 3)), &err),
+                "start at 0");
+        REFUSED(verify(layout, false, BUFFERS(indices, INDICES(0, 2, 1, 3, 3)), &err), "decreases");
+        REFUSED(verify(layout, false, BUFFERS(indices, INDICES(0, 2, 2, 2, 2)), &err),
+                "not at nnz");
+        REFUSED(verify(layout, false, BUFFERS(INDICES(0, 4, 2), pointers), &err), "outside axis");
+        REFUSED(verify(layout, false, BUFFERS(INDICES(3, 0, 2), pointers), &err),
+                "strictly increase");
+        REFUSED(verify(layout, false, BUFFERS(INDICES(3, 3, 2), pointers), &err),
+                "strictly increase");
+    }
+}
+
+static int verify_csf(unsigned buffer, struct span content, struct error *err)
+{
+    struct span *buffers = BUFFERS(INDICES(0, 2), INDICES(0, 1), INDICES(0, 1, 2), INDICES(2, 1),
+                                   INDICES(0, 1, 3), INDICES(3, 0, 2));
+    buffers[buffer] = content;
+    return verify(LAYOUT_CSF, false, buffers, err);
+}
+
+static void csf_invariants(void **state)
+{
+    struct error err;
+    OK(verify_csf(0, span_of("xyz"), &err));
+    REFUSED(verify_csf(1, INDICES(1, 2), &err), "pos0 does not start at 0");
+    REFUSED(verify_csf(1, INDICES(0, 3), &err), "past the end of crd0");
+    REFUSED(verify_csf(2, INDICES(1, 1), &err), "crd0 does not strictly increase");
+    REFUSED(verify_csf(4, INDICES(2, 4), &err), "outside axis 1");
+    REFUSED(verify_csf(5, INDICES(0, 1, 0), &err), "pos2 decreases");
+    REFUSED(verify_csf(5, INDICES(0, 1, 2), &err), "2 leaves");
+    REFUSED(verify_csf(6, INDICES(3, 2, 0), &err), "crd2 does not strictly increase");
+}
+
+static void paged_invariants(void **state)
+{
+    struct error err; /* Each number here holds two 32-bit ones. */
+    OK(verify(LAYOUT_BLOCK_PAGED, false, BUFFERS(INDICES(2), INDICES(2ULL << 32)), &err));
+    REFUSED(verify(LAYOUT_BLOCK_PAGED, false, BUFFERS(INDICES(3), INDICES(2ULL << 32)), &err),
+            "outside the pool");
+    REFUSED(verify(LAYOUT_BLOCK_PAGED, false, BUFFERS(INDICES(2), INDICES(3ULL << 32)), &err),
+            "past the end");
+    REFUSED(verify(LAYOUT_BLOCK_PAGED, false, BUFFERS(INDICES(2), INDICES(1ULL << 32)), &err),
+            "cannot hold");
+}
+
+static void small_floats_come_from_their_bit_fields(void **state)
+{
+    static const double float4[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+    for (uint64_t code = 0; code < 8; code++)
+        assert_true(float_decode(dtype_by_name(span_of("float4_e2m1")), code + 8) == -float4[code]);
+    assert_true(float_decode(dtype_by_name(span_of("float6_e2m3")), 31) == 7.5);
+    assert_true(float_decode(dtype_by_name(span_of("float8_e4m3")), 0x7E) == 448);
+    assert_true(float_decode(dtype_by_tag(DTYPE_E8M0), 0) == 0x1p-127);
+
+    for (const struct dtype *type = dtype_at(0); type;
+         type = dtype_at((size_t)(type - dtype_at(0)) + 1))
+        for (uint16_t code = 0;
+             type->kind == KIND_FLOAT && type->bits <= 16 && code < (1U << type->bits) - 1;
+             code++) {
+            double value = float_decode(type, code);
+            float wide;
+            widen_to_float32(type, &code, 1, &wide);
+            assert_true(isnan(value) ? isnan(wide)
+                                     : (double)wide == value && float_encode(type, value) == code);
+        }
+}
+
+static void rounding_is_to_even(void **state)
+{
+    const struct dtype *half = dtype_by_tag(DTYPE_FLOAT16);
+    int8_t integers[4];
+    assert_int_equal(float_encode(half, 1 + 0x1p-11), 0x3C00);
+    assert_int_equal(float_encode(half, 1 + 0x3p-11), 0x3C02);
+    assert_int_equal(float_encode(half, 0x1p-25), 0);
+    assert_int_equal(float_encode(half, 65520), 0x7C00);
+    convert_from_float32(dtype_by_tag(DTYPE_INT4), (float[]){2.5F, -3.5F, 100, -100}, 4, integers);
+    assert_memory_equal(integers, ((int8_t[]){2, -4, 7, -8}), 4);
+}
+
+static void vector_kernels_match_the_portable_ones(void **state)
+{
+    const struct kernels *sets[] = {&portable_kernels, kernels_best()};
+    uint64_t random = 0;
+    for (size_t count = 0; count <= 100; count++) {
+        uint16_t input[100];
+        float levels[16];
+        struct {
+            uint8_t codes[200];
+            float affine[100], looked_up[100], widened[100];
+        } out[2] = {0};
+        for (size_t i = 0; i < COUNT_OF(input); i++)
+            levels[i % 16] = (float)(input[i] = (uint16_t)next_random(&random)) / 7;
+        for (size_t k = 0; k < 2; k++) {
+            sets[k]->unpack_nibbles((uint8_t *)input, count, count % 2, out[k].codes);
+            sets[k]->affine((uint8_t *)input, count, count % 2, -3, 1e-41F, out[k].affine);
+            sets[k]->lookup((uint8_t *)input, count, levels, 0.3F, out[k].looked_up);
+            sets[k]->widen_bfloat16(input, count, out[k].widened);
+        }
+        assert_memory_equal(&out[0], &out[1], sizeof out[0]);
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(addresses_are_those_of_the_specification),
+        cmocka_unit_test(a_morton_hole_past_the_buffer_is_an_error),
+        cmocka_unit_test(bit_patterns_survive_both_formats_and_a_view),
+        cmocka_unit_test(coo_invariants),
+        cmocka_unit_test(csr_and_csc_invariants),
+        cmocka_unit_test(csf_invariants),
+        cmocka_unit_test(paged_invariants),
+        cmocka_unit_test(small_floats_come_from_their_bit_fields),
+        cmocka_unit_test(rounding_is_to_even),
+        cmocka_unit_test(vector_kernels_match_the_portable_ones),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
