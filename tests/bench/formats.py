@@ -1,0 +1,195 @@
+"""The writer, the views and zstd."""
+
+import os
+import struct
+import subprocess
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tests.bench.rig import (
+    GIB,
+    evict,
+    hurray_mount,
+    mounted_by,
+    speed,
+    timed,
+    work_on,
+    write_tensor,
+)
+from tests.support import model, wire
+from tests.support.harness import MIB, hurray, noise, read_at, run
+
+
+def pack(rig):
+    header = wire.counted("Q", f'{{"t":{{"dtype":"U8","shape":[{GIB}],"data_offsets":[0,{GIB}]}}}}')
+    source = write_tensor("model.safetensors", lambda _: [header, GIB])
+
+    def write(function, *arguments):
+        Path("out").unlink(missing_ok=True)
+        os.sync()
+        work_on(source)
+        return timed(function, *arguments, "out")
+
+    got = rig.interleave(
+        {
+            "cp": partial(write, run, "cp", source),
+            "pack": partial(write, hurray, "pack", source, "-o"),
+        }
+    )
+    hurray("pack", source, "-o", "out")
+    run("cmp", "-i", f"{len(header)}:4096", "-n", str(GIB), source, "out")
+    rig.add("packing 1 GiB of safetensors", got["pack"], "cp", got["cp"], "s", 1.2, True)
+
+
+def nibbles(packed):
+    codes = np.empty(2 * packed.size, np.uint8)
+    codes[0::2], codes[1::2] = packed & 15, packed >> 4
+    return codes
+
+
+def views(rig):
+    """Both sides start from cached, stored bytes and end with float32 values in memory."""
+    shape, count = [8192, 8192], 8192 * 8192
+    scales = np.random.default_rng(0).uniform(0.5, 2, (count // 64, 1)).astype(np.float32)
+    packed, halves = noise(count // 2), noise(2 * count).view(np.uint16) & 0xBFFF
+    int4 = struct.pack("<BBHIIIIB3x", 3, 1, 1, 1, 64, 1, wire.NO_BUFFER, 3)
+    nf4 = struct.pack("<BBHIII", 4, 1, 0, 1, 64, 1)
+    cases = {
+        "int4 per-block": (
+            "int4",
+            int4,
+            lambda: ((nibbles(packed) << 4).view(np.int8) >> 4).reshape(-1, 64) * scales,
+        ),
+        "NF4": ("uint4", nf4, lambda: model.NF4[nibbles(packed)].reshape(-1, 64) * scales),
+        "bfloat16": (
+            "bfloat16",
+            None,
+            lambda: np.left_shift(halves, 16, dtype=np.uint32).view(np.float32),
+        ),
+    }
+
+    def through_view(wanted):
+        work_on("source")
+        with hurray_mount("source", "view=npy") as mount:
+            seconds = work_on(mount / "t.npy", "mmap")[0]
+            assert np.array_equal(np.load(mount / "t.npy").reshape(-1), wanted.reshape(-1))
+        return 4 * count / seconds / 1e9
+
+    for name, (dtype, section, decode) in cases.items():
+        buffers = [packed.tobytes(), scales.tobytes()] if section else [halves.tobytes()]
+        Path("source").write_bytes(
+            wire.container([wire.Tensor(dtype, shape, buffers, quantization=section, name="t")])
+        )
+        got = rig.interleave(
+            {
+                "view": partial(through_view, decode()),
+                "numpy": lambda decode=decode: 4 * count / timed(decode) / 1e9,
+            }
+        )
+        rig.add(
+            f"first read of {name} through the npy view",
+            got["view"],
+            "NumPy",
+            got["numpy"],
+            "GB/s",
+            2 if section else 1,
+        )
+
+
+def gpt2(rig):
+    from huggingface_hub import snapshot_download
+    from transformers import AutoModel, logging
+
+    def load(folder):
+        """Reading every weight is part of it, as transformers maps them lazily."""
+        start = time.perf_counter()
+        sums.add(
+            sum(float(p.detach().sum()) for p in AutoModel.from_pretrained(folder).parameters())
+        )
+        return time.perf_counter() - start
+
+    def original():
+        evict(f"{folder}/model.safetensors")
+        return load(folder), load(folder)
+
+    def view():
+        with hurray_mount("gpt2.hry", "view=safetensors") as mount:
+            evict("gpt2.hry")
+            return load(mount.path), load(mount.path)
+
+    logging.disable_progress_bar()
+    folder = snapshot_download(
+        "openai-community/gpt2", allow_patterns=["model.safetensors", "config.json"]
+    )
+    hurray("pack", folder, "-o", "gpt2.hry")
+    sums = set()
+    load(folder)
+    got = rig.interleave({"view": view, "original": original})
+    assert max(sums) - min(sums) < 1e-3 * abs(max(sums))
+    for i, state in enumerate(["cold", "warm"]):
+        ours, theirs = ([both[i] for both in got[name]] for name in got)
+        rig.add(
+            f"loading gpt2 through the view, {state}", ours, "its own file", theirs, "s", 1.1, True
+        )
+
+
+def zstd(rig):
+    def weights(number):
+        """Normally distributed bfloat16, which compresses as real weights do."""
+        return (
+            np.random.default_rng(number).standard_normal(32 * MIB, np.float32).view(np.uint32)
+            >> 16
+        ).astype(np.uint16)
+
+    write_tensor("container", wire.container_pieces, piece=weights)
+    hurray("pack", "container", "--zstd", "-o", "packed.zst")
+    with hurray_mount("container") as mount:
+        crc, whole_crc = work_on(mount / "t.bin")[1], work_on("container")[1]
+
+    def ours():
+        work_on("packed.zst")
+        with hurray_mount("packed.zst") as mount:
+            return speed(mount / "t.bin", crc)
+
+    def program():
+        work_on("packed.zst")
+        return (
+            GIB
+            / timed(
+                subprocess.run,
+                ["zstd", "-dqc", "packed.zst"],
+                stdout=subprocess.DEVNULL,
+                check=True,
+            )
+            / 1e9
+        )
+
+    def ratarmount():
+        work_on("packed.zst")
+        with mounted_by("ratarmount", "packed.zst", "mnt") as folder:
+            return speed(folder / "packed", whole_crc)
+
+    got = rig.interleave({"ours": ours, "zstd -d": program, "ratarmount": ratarmount})
+    for peer, target in ("zstd -d", 1.3), ("ratarmount", 1):
+        rig.add("sequential read of seekable zstd", got["ours"], peer, got[peer], "GB/s", target)
+
+    frames = []
+    with hurray_mount("packed.zst") as mount:
+        for offset in np.random.default_rng(0).integers(MIB, GIB - MIB, 50).tolist():
+            before = mount.status()["zstd"]["frames_decoded"]
+            assert read_at(mount / "t.bin", offset, 4096) == read_at(
+                "container", 4096 + offset, 4096
+            )
+            frames.append(mount.status()["zstd"]["frames_decoded"] - before)
+    rig.add(
+        "most frames decoded for a random 4 KiB read",
+        [max(frames)],
+        "the allowance",
+        [2],
+        "frames",
+        1,
+        True,
+    )

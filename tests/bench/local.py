@@ -1,0 +1,180 @@
+"""One large tensor on a local disk."""
+
+import contextlib
+import os
+import re
+import shutil
+import time
+from functools import partial
+from pathlib import Path
+
+from tests.bench.rig import (
+    GIB,
+    best_of,
+    evict,
+    hurray_mount,
+    hurray_server,
+    mounted_by,
+    speed,
+    squash,
+    work_on,
+    write_tensor,
+)
+from tests.support import wire
+from tests.support.harness import MIB, hurray, noise, run
+
+PEERS = ["squashfuse_ll", "ratarmount", "bindfs"]
+COLD = {
+    "cold read": ("read", 1),
+    "cold mmap": ("mmap", 1),
+    "cold read, 8 readers": ("read", 8),
+    "cold mmap, 8 readers": ("mmap", 8),
+}
+WARM = {"warm read": "read", "warm mmap": "mmap", "warm random 4 KiB": "random"}
+
+
+def measure(opened, source, name, crc):
+    results = {}
+    for work, how in COLD.items():
+        with opened() as folder:
+            evict(source)
+            results[work] = speed(folder / name, crc, *how)
+    with opened() as folder:
+        work_on(source)
+        results["first read of a cached source"] = speed(folder / name, crc)
+        evict(source)
+        for work, how in WARM.items():
+            work_on(folder / name)
+            results[work] = speed(folder / name, crc, how)
+        if isinstance(folder, Path) or folder.status()["data_path"] != "extents":
+            return results
+        assert folder.status()["reads"] == 0, "a READ reached the daemon"
+    return results
+
+
+def reads(rig):
+    os.mkdir("plain")
+    data = write_tensor("plain/t.bin", None)
+    write_tensor("container", wire.container_pieces)
+    write_tensor("stream", wire.stream_pieces)
+    squash("plain", "image")
+    run("tar", "-cf", "archive.tar", "-C", "plain", "t.bin")
+    subjects = {
+        "file": (partial(contextlib.nullcontext, data.parent), data, "t.bin"),
+        "container": (partial(hurray_mount, "container"), "container", "t.bin"),
+        "stream": (partial(hurray_mount, "stream"), "stream", "000000.bin"),
+        "no privilege": (partial(hurray_mount, "container", as_user=True), "container", "t.bin"),
+        "squashfuse_ll": (partial(mounted_by, "squashfuse_ll", "image", "mnt"), "image", "t.bin"),
+        "ratarmount": (
+            partial(mounted_by, "ratarmount", "archive.tar", "mnt"),
+            "archive.tar",
+            "t.bin",
+        ),
+        "bindfs": (partial(mounted_by, "bindfs", "-r", "plain", "mnt"), data, "t.bin"),
+    }
+    crc = work_on(data)[1]
+    evict("image", "archive.tar")
+    runs = rig.interleave(
+        {name: partial(measure, *subject, crc) for name, subject in subjects.items()}
+    )
+    for work in runs["file"][0]:
+        got = {name: [results[work] for results in runs[name]] for name in runs}
+        for form, share in ("container", 0.9), ("stream", 0.75):
+            if work in COLD or work in WARM:
+                rig.add(
+                    f"{work}, {form}",
+                    got[form],
+                    "the file",
+                    got["file"],
+                    "GB/s",
+                    share if work in COLD else 0.95,
+                )
+            if work not in WARM:
+                rig.add(f"{work}, {form}", got[form], *best_of(got, PEERS), "GB/s", 2)
+        if work in COLD or work in WARM:
+            rig.add(
+                f"{work}, no privilege",
+                got["no privilege"],
+                *best_of(got, PEERS),
+                "GB/s",
+                1.25 if work in COLD else 1,
+            )
+
+
+def counter(path, name):
+    return int(re.search(rf"^{name}:? +(\d+)", Path(path).read_text(), re.MULTILINE)[1]) * 1024
+
+
+def touches(rig):
+    def disk_reads(path, source):
+        evict(source)
+        before = counter("/proc/vmstat", "pgpgin")
+        crcs.add(work_on(path, "touch")[1])
+        time.sleep(0.2)  # For the readahead to finish.
+        return (counter("/proc/vmstat", "pgpgin") - before) / MIB
+
+    def through(source, name):
+        with hurray_mount(source) as mount:
+            return disk_reads(mount / name, source)
+
+    crcs = set()
+    subjects = {"file": partial(disk_reads, write_tensor("data", None), "data")}
+    subjects["container"] = partial(
+        through, write_tensor("container", wire.container_pieces), "t.bin"
+    )
+    subjects["stream"] = partial(through, write_tensor("stream", wire.stream_pieces), "000000.bin")
+    got = rig.interleave(subjects)
+    assert len(crcs) == 1
+    for form in "container", "stream":
+        rig.add(
+            f"disk reads for a page in every 64 MiB, {form}",
+            got[form],
+            "the file",
+            got["file"],
+            "MiB",
+            2,
+            True,
+        )
+
+
+def resident(*paths):
+    """The bytes of these files that are in the page cache."""
+    return sum(map(int, run("fincore", "-bno", "RES", *paths).stdout.split()))
+
+
+def page_cache(rig):
+    """A mount caches what is read once by itself. What counts is how much is cached beside that."""
+    block, size = noise(64 * MIB), 8 * GIB
+
+    def note(path, mount, name, others):
+        assert work_on(mount / name)[1] == crc
+        time.sleep(4 * (path == "remote"))  # A cache drops its own pages once it has synced them.
+        cached = (size + resident(*others())) / GIB
+        rig.add(
+            f"page cache after reading 8 GiB, {path}",
+            [cached],
+            "the data",
+            [size / GIB],
+            "GiB",
+            1.1,
+            True,
+        )
+
+    crc = None
+    for form, pieces, name in (
+        ("stream", wire.stream_pieces, "000000.bin"),
+        ("container", wire.container_pieces, "t.bin"),
+    ):
+        source = write_tensor("source", pieces, size, lambda _: block)
+        for io in ["extents"] if form == "stream" else ["extents", "direct", "splice"]:
+            evict(source)
+            with hurray_mount(source, f"io={io}") as mount:
+                crc = crc or work_on(mount / name)[1]
+                note(f"{io}, {form}", mount, name, lambda: ["source"])
+    with hurray_server("source") as port, hurray_mount(f"hurray://127.0.0.1:{port}") as mount:
+        note("remote", mount, "t.bin", lambda: Path("cache").glob("*/*/at-*"))
+    shutil.rmtree("cache")
+    hurray("pack", "source", "--zstd=1", "-o", "packed")
+    evict("packed")
+    with hurray_mount("packed") as mount:
+        note("zstd", mount, "t.bin", lambda: ["packed"])
