@@ -147,11 +147,20 @@ def public():
 
 @pytest.fixture(scope="session")
 def certificates(tmp_path_factory):
-    """ca, other-ca, and, signed by the first, server (for 127.0.0.1) and client; each .pem, .key."""
+    """NAME.pem and NAME.key for ca and other-ca, and for a server and a client that ca signed."""
     folder = tmp_path_factory.mktemp("tls")
     signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "subjectAltName=IP:127.0.0.1"]
     for name, more in ("ca", []), ("other-ca", []), ("server", signed), ("client", signed):
-        command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+        command = [
+            "openssl",
+            "req",
+            "-x509",
+            "-newkey",
+            "ec",
+            "-pkeyopt",
+            "ec_paramgen_curve:P-256",
+            "-nodes",
+        ]
         names = ["-subj", f"/CN={name}", "-keyout", f"{name}.key", "-out", f"{name}.pem"]
         run(*command, *names, *more, cwd=folder)
     return folder

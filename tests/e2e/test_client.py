@@ -25,7 +25,7 @@ TENSOR = wire.dense(ROWS)
 
 def test_get_and_put(items, save):
     with peer.Server({str(i): item for i, item in enumerate(items)}, limit=600) as server:
-        for number, item in enumerate(items[:15]):
+        for number in range(15):
             hurray("get", server.url, str(number), "-o", "got")
             hurray("put", server.url, "back", "got")
         assert "unknown" in refusal(HURRAY, "get", server.url, "missing", "-o", "missing")
@@ -104,7 +104,8 @@ def test_items_appear_on_lookup(mount, big):
     ) as server:
         mounted = mount(server.url)
         assert mounted.names() == [] and not (mounted / "missing.bin").exists()
-        pytest.raises(OSError, (mounted / "bad.bin").read_bytes)
+        with pytest.raises(OSError):
+            (mounted / "bad.bin").read_bytes()
         check_tree(mounted / "a%2Fgroup", group.members)
         assert mounted.json("big.json")["shape"] == big.shape
         assert mounted.status()["cache"]["bytes"] < MIB
@@ -134,5 +135,6 @@ def test_an_item_that_changed_before_it_was_fetched_again(mount):
             assert (mounted / f"{name}.bin").read_bytes() == item.buffers[0]
         assert mounted.status()["cache"]["bytes"] < 4 * MIB
         server.items["a"] = items["b"]
-        pytest.raises(OSError, (mounted / ".views/npy/a.npy").read_bytes)
+        with pytest.raises(OSError):
+            (mounted / ".views/npy/a.npy").read_bytes()
         assert "changed" in mounted.status()["errors"][0]["message"]

@@ -63,7 +63,8 @@ def test_an_object_replaced_in_the_middle_of_a_read(nginx, mount, save, big):
     with open(mounted / "big.bin", "rb", buffering=0) as file:
         assert file.read(4096) == big.buffers[0][:4096]
         save(wire.container([other_version(big)])).rename("model")
-        pytest.raises(OSError, file.readall)
+        with pytest.raises(OSError):
+            file.readall()
     assert "changed" in mounted.status()["errors"][0]["message"]
     mounted.unmount()
     check_file(mount(url) / "big.bin", other_version(big).buffers[0])
@@ -81,7 +82,8 @@ def test_a_redirect_takes_no_credentials_elsewhere(nginx, mount, save, big):
     elsewhere = nginx("elsewhere")
     home = nginx(
         "home",
-        directives=f"location /a {{ return 302 /b; }} location /b {{ return 307 {elsewhere}/model; }}",
+        directives="location /a { return 302 /b; }"
+        f"location /b {{ return 307 {elsewhere}/model; }}",
     )
     check_file(mount(f"{home}/a", f"token_file={save(b'sesame')}") / "big.bin", big.buffers[0])
     assert Path("home/access").read_text().count("Bearer sesame") >= 2
@@ -90,7 +92,8 @@ def test_a_redirect_takes_no_credentials_elsewhere(nginx, mount, save, big):
 
 def test_https_and_refusals(nginx, save, certificates):
     save(wire.container([]), "model")
-    rules = f"location /loop {{ return 302 /loop; }} location /down {{ return 302 {nginx('plain')}/model; }}"
+    rules = "location /loop { return 302 /loop; }"
+    rules += f"location /down {{ return 302 {nginx('plain')}/model; }}"
     url = nginx(tls=(certificates / "server.pem", certificates / "server.key"), directives=rules)
     trust = ["--ca", certificates / "ca.pem"]
     hurray("ls", f"{url}/model", *trust)
@@ -202,5 +205,6 @@ def test_s3(mount, save, big, tmp_path, monkeypatch):
         mounted = mount(location)
         assert read_at(mounted / "big.bin", 0, 10) == big.buffers[0][:10]
         assert servers.s3_put(endpoint, key, save(wire.container([other_version(big)])))
-        pytest.raises(OSError, read_at, mounted / "big.bin", 20 * MIB, 10)
+        with pytest.raises(OSError):
+            read_at(mounted / "big.bin", 20 * MIB, 10)
         assert "changed" in mounted.status()["errors"][0]["message"]

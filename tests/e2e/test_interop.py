@@ -84,7 +84,7 @@ def to_reference(item):
 
 
 def expressible(item):
-    """Its Python API has no byte_offset or shard of a head, and wants whole blocks and full buffers."""
+    """Its Python API has no byte_offset or shard of a head, and wants full buffers."""
     for tensor in item.walk():
         if tensor.byte_offset or (tensor.members and tensor.shard):
             return False

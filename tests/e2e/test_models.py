@@ -5,6 +5,7 @@ import pytest
 import safetensors.numpy
 
 from tests.support import wire
+from tests.support.docs import examples, needs_models, run_example
 from tests.support.harness import hurray
 
 pytestmark = [pytest.mark.models, pytest.mark.timeout(900)]
@@ -58,3 +59,11 @@ def test_torch_maps_a_member(io, mount, save):
         str(mounted / "000000/000000.bin"), size=len(values), dtype=torch.float32
     )
     assert np.array_equal(mapped.numpy(), values)
+
+
+def test_the_recipes_that_need_them(folders, mount, tmp_path):
+    np.save("embed.npy", np.ones(4, np.float32))
+    hurray("pack", folders[0], "embed.npy", "-o", "model.hry")
+    mount("model.hry", at=tmp_path / "mnt")
+    recipes = [text for text in examples("docs/recipes.md", "python") if needs_models(text)]
+    assert [run_example("python", text) for text in recipes] == [b"", b""]

@@ -23,7 +23,28 @@ from tests.support.harness import (
 
 SAFETENSORS_TYPES = dict(
     zip(
-        ["F16", "BF16", "F32", "F64", "I8", "U8", "I16", "U16", "I32", "U32", "I64", "U64", "BOOL", "F8_E4M3", "F8_E5M2", "F8_E8M0", "F4", "F6_E2M3", "F6_E3M2", "C64"],
+        [
+            "F16",
+            "BF16",
+            "F32",
+            "F64",
+            "I8",
+            "U8",
+            "I16",
+            "U16",
+            "I32",
+            "U32",
+            "I64",
+            "U64",
+            "BOOL",
+            "F8_E4M3",
+            "F8_E5M2",
+            "F8_E8M0",
+            "F4",
+            "F6_E2M3",
+            "F6_E3M2",
+            "C64",
+        ],
         [*list(wire.TYPES)[:19], "complex64"],
         strict=True,
     )

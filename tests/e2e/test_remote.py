@@ -232,7 +232,8 @@ def test_a_changed_source_is_an_error_never_a_mix(change, serve, mount, save, so
         source.unlink()
     else:
         save(content).rename(source) if change == "replaced" else source.write_bytes(content)
-    pytest.raises(OSError, read_at, mounted / "big.bin", 20 * MIB, 10)
+    with pytest.raises(OSError):
+        read_at(mounted / "big.bin", 20 * MIB, 10)
     assert "changed" in mounted.status()["errors"][0]["message"]
     mounted.unmount()
     if change != "removed":

@@ -99,7 +99,8 @@ def test_the_servers_message_limit(server, connect):
     client.expect(peer.PONG)
     client.socket.sendall(struct.pack("<III", peer.PING, 1, limit + 1))
     assert refused(client.expect, peer.PONG).code == peer.TOO_LARGE
-    pytest.raises(EOFError, client.receive)
+    with pytest.raises(EOFError):
+        client.receive()
 
 
 @pytest.mark.parametrize("layout", ["column_major", "strided", "tiled", "hilbert", "csr", "csf"])
@@ -242,7 +243,8 @@ def test_past_the_connection_limit_a_stranger_makes_room(serve, save, connect):
     first, stranger, third = connect(server), connect(server, greet=False), connect(server)
     assert first.get("small") == third.get("small")
     assert connect(server).get("small") == first.get("small") == wire.stream([SMALL])
-    pytest.raises(EOFError, stranger.receive)
+    with pytest.raises(EOFError):
+        stranger.receive()
 
 
 def test_only_loopback_is_open_to_everyone(save, certificates):

@@ -18,6 +18,7 @@ from tests.support.harness import (
     check_file,
     is_mounted,
     need_root,
+    privately,
     refusal,
     run,
     wait_until,
@@ -30,13 +31,6 @@ TENSOR = wire.dense(np.int8([1, 2, 3]), "t")
 @pytest.fixture
 def source(save):
     return save(wire.container([TENSOR]))
-
-
-def privately(script, *arguments, **keywords):
-    """Runs a script in a mount namespace that keeps no other test's mounts alive."""
-    need_root()
-    script = f"umount -a -l -i -t fuse.hurray 2>/dev/null; set -e; {script}"
-    return run("unshare", "--mount", "sh", "-c", script, "sh", *arguments, **keywords)
 
 
 @pytest.mark.parametrize("how", ["umount", "fusermount3 -u", signal.SIGTERM, signal.SIGHUP])
@@ -207,8 +201,10 @@ def test_a_user_without_privilege(io, fuse, public, big):
     (public / "source").write_bytes(wire.stream([big]))
     (public / "mnt").mkdir()
     run("chown", "-R", "65534:65534", public)
-    device = "mkdir dev; mount -t tmpfs none dev; mknod -m 666 dev/fuse c 10 229; mount --bind dev/fuse /dev/fuse"
-    user = f"./mount.hurray source mnt -o io={io}; trap 'fusermount3 -uz mnt' EXIT; cat mnt/000000.bin mnt/.hurray/status.json"
+    device = "mkdir dev; mount -t tmpfs none dev; "
+    device += "mknod -m 666 dev/fuse c 10 229; mount --bind dev/fuse /dev/fuse"
+    user = f"./mount.hurray source mnt -o io={io}; trap 'fusermount3 -uz mnt' EXIT; "
+    user += "cat mnt/000000.bin mnt/.hurray/status.json"
     result = privately(
         f'{device}; "$@"',
         *AS_NOBODY,

@@ -93,10 +93,15 @@ def test_kv_is_plain_json(mount, save):
     source = mount(save(wire.container([], kv))).json(".hurray/source.json")
     assert source["format"] == "file"
     assert source["kv"] == kv | {"u": str(2**64 - 1), "f": "Infinity", "x": {"base64": "AP8="}}
-    assert (
-        list(source["kv_types"].values())
-        == ["string", "int64", "uint64", "float64", "bool", "bytes", "int64[]"]
-    )
+    assert list(source["kv_types"].values()) == [
+        "string",
+        "int64",
+        "uint64",
+        "float64",
+        "bool",
+        "bytes",
+        "int64[]",
+    ]
 
 
 def test_inodes_and_times_are_the_same_everywhere(mount, save, items):

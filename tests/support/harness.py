@@ -34,6 +34,13 @@ def run(*command, status=0, **keywords):
     return result
 
 
+def privately(script, *arguments, **keywords):
+    """Runs a script in a mount namespace that keeps no other test's mounts alive."""
+    need_root()
+    script = f"umount -a -l -i -t fuse.hurray 2>/dev/null; set -e; {script}"
+    return run("unshare", "--mount", "sh", "-c", script, "sh", *arguments, **keywords)
+
+
 def hurray(*arguments, **keywords):
     return run(HURRAY, *arguments, **keywords).stdout
 
