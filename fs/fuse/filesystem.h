@@ -54,11 +54,9 @@ struct open_file {
     struct route route;
 };
 
-static inline struct open_file *open_file_of(const struct fuse_file_info *info)
-{
-    return (struct open_file *)(uintptr_t)info->fh; /* NOLINT(performance-no-int-to-ptr) */
-}
-
+/* A read holds its file, since the release can arrive before the reply has returned. */
+struct open_file *open_file_hold(struct filesystem *fs, const struct fuse_file_info *info);
+void open_file_leave(struct filesystem *fs, struct open_file *file);
 void open_file_free(void *file);
 void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info);
 void on_release(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info);

@@ -8,6 +8,11 @@ void open_file_free(void *file)
 
 DEFINE_AUTO(open_file_free)
 
+static struct open_file *file_of(const struct fuse_file_info *info)
+{
+    return (struct open_file *)(uintptr_t)info->fh; /* NOLINT(performance-no-int-to-ptr) */
+}
+
 static void discard(struct filesystem *fs, struct open_file *file)
 {
     if (file->route.backing_id)
@@ -31,7 +36,15 @@ static int join(struct filesystem *fs, uint64_t inode, struct open_file *new,
     return 0;
 }
 
-static void leave(struct filesystem *fs, struct open_file *file)
+struct open_file *open_file_hold(struct filesystem *fs, const struct fuse_file_info *info)
+{
+    LOCK(&fs->mutex);
+    struct open_file *file = file_of(info);
+    file->users++;
+    return file;
+}
+
+void open_file_leave(struct filesystem *fs, struct open_file *file)
 {
     pthread_mutex_lock(&fs->mutex);
     bool last = --file->users == 0;
@@ -84,7 +97,7 @@ void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
     }
     /* This is our only chance to notice a changed source for a file that the kernel serves. */
     if (file->route.backing_id && source_check(fs->catalog->source, &err) != 0) {
-        leave(fs, file);
+        open_file_leave(fs, file);
         reply_error(request, &err);
         return;
     }
@@ -95,12 +108,12 @@ void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
     info->noflush = 1;
     if ((file->route.backing_id ? passthrough_reply_open(request, info, file->route.backing_id)
                                 : fuse_reply_open(request, info)) != 0)
-        leave(fs, file);
+        open_file_leave(fs, file);
 }
 
 void on_release(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
 {
     (void)inode;
-    leave(fuse_req_userdata(request), open_file_of(info));
+    open_file_leave(fuse_req_userdata(request), file_of(info));
     fuse_reply_err(request, 0);
 }

@@ -101,7 +101,7 @@ void on_read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
              struct fuse_file_info *info)
 {
     struct filesystem *fs = fuse_req_userdata(request);
-    const struct open_file *file = open_file_of(info);
+    struct open_file *file = open_file_hold(fs, info);
     uint64_t end = file->content.regions->source.size;
     struct error err;
     size = min_u64(size, end - min_u64(end, (uint64_t)offset));
@@ -114,4 +114,5 @@ void on_read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
         fuse_reply_buf(request, NULL, 0);
     else if (reply_range(fs, request, file, size, (uint64_t)offset, &err) != 0)
         reply_error(request, &err);
+    open_file_leave(fs, file);
 }

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import itertools
 import os
 import re
@@ -59,6 +60,7 @@ def mount(tmp_path, fuse, environment):
             return mounted.attach()
 
         yield start
+        gc.collect()  # A forgotten mapping would keep its daemon alive.
 
 
 @pytest.fixture

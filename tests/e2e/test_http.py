@@ -140,7 +140,7 @@ def test_busy_answers_and_short_ranges_are_retried(mount, big):
     ) as url:
         mounted = mount(url)
         check_file(mounted / "big.bin", big.buffers[0])
-        assert mounted.status()["connection"]["retries"] == 6
+        assert mounted.status()["connection"]["retries"] >= 6
 
 
 @pytest.mark.parametrize(

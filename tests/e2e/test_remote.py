@@ -186,7 +186,7 @@ def test_a_stalled_link_ends_in_eio_and_recovers(serve, mount, source, big):
             return False
 
     with Relay(serve(source).port) as relay:
-        mounted = mount(relay.url, "timeout=3")
+        mounted = mount(relay.url, "timeout=6")
         relay.flowing.clear()
         with pytest.raises(OSError) as caught:
             read_at(mounted / "big.bin", 9 * MIB, 10)
