@@ -8,7 +8,6 @@
 #include "codec/base/io.h"
 #include "fs/fuse/readahead.h"
 
-#define READAHEAD (4 * MIB)
 #define SAMPLE_KEY 0 /* No inode has these numbers. */
 #define BYTES_SAMPLE_KEY UINT64_MAX
 
@@ -56,7 +55,7 @@ static int mount_image(int file, int source, int *root, struct error *err)
         fsconfig(context, FSCONFIG_SET_FLAG, "directio", NULL, 0) ||
         fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0))
         return fail_errno(err, "the kernel cannot mount EROFS over these files");
-    readahead_set_erofs(before, READAHEAD);
+    readahead_set_erofs(before, source);
     *root =
         fsmount(context, FSMOUNT_CLOEXEC, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
     return *root < 0 ? fail_errno(err, "cannot mount EROFS") : 0;

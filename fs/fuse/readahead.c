@@ -3,10 +3,12 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/sysmacros.h>
 
 #include "codec/base/io.h"
 
 #define DEVICES "/sys/class/bdi"
+#define LEAST_FOR_EROFS MIB /* Two of a stream's extents, so that one is always in flight. */
 
 static void set_readahead(const char *prefix, unsigned number, uint64_t size)
 {
@@ -50,10 +52,31 @@ unsigned readahead_last_erofs(void)
     return scan_erofs(0, &count);
 }
 
-void readahead_set_erofs(unsigned before, uint64_t size)
+/* A partition has its disk's. */
+static uint64_t readahead_of(int fd)
+{
+    static const char *const places[] = {"queue", "../queue"};
+    struct stat status;
+    for (size_t i = 0; i < COUNT_OF(places) && fstat(fd, &status) == 0; i++) {
+        AUTO_BYTES struct bytes text = {0};
+        struct error ignored;
+        char path[PATH_MAX];
+        uint64_t kibibytes;
+        if (path_format(path, &ignored, "/sys/dev/block/%u:%u/%s/read_ahead_kb",
+                        major(status.st_dev), minor(status.st_dev), places[i]) ||
+            read_file(path, KIB, &text, &ignored))
+            continue;
+        struct span lines = bytes_span(&text);
+        if (parse_number(span_split(&lines, '\n'), 10, &kibibytes))
+            return kibibytes * KIB;
+    }
+    return 0;
+}
+
+void readahead_set_erofs(unsigned before, int source)
 {
     unsigned added;
     unsigned highest = scan_erofs(before, &added);
     if (added == 1)
-        set_readahead("erofs-", highest, size);
+        set_readahead("erofs-", highest, max_u64(2 * readahead_of(source), LEAST_FOR_EROFS));
 }

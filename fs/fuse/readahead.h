@@ -10,4 +10,6 @@ void readahead_set_mount(const char *mount_point, uint64_t size);
 /* EROFS numbers its mounts, and nothing leads from a mount to its number. So note the highest
  * before mounting; the setting is made if exactly one has been added since. */
 unsigned readahead_last_erofs(void);
-void readahead_set_erofs(unsigned before, uint64_t size);
+/* Gives it twice the readahead of the source's own disk: more wastes I/O on sparse access, and
+ * measured no faster. */
+void readahead_set_erofs(unsigned before, int source);

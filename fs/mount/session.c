@@ -11,6 +11,7 @@
 
 /* Reads may wait for a server, and a listing must find a thread all the same. */
 enum { MAX_THREADS = 1024, IDLE_THREADS = 32 };
+enum { HIGH_DESCRIPTOR = 60 };
 
 DEFINE_AUTO(fuse_session_destroy)
 DEFINE_AUTO(fuse_session_unmount)
@@ -98,6 +99,10 @@ int session_serve(struct filesystem *fs, const struct mount_options *options,
     daemon_close_inherited(daemon, point->fd);
     TRY(mount_session(session, point->path, err));
     AUTO(fuse_session_unmount) struct fuse_session *mounted = session;
+    /* When we are killed, the helper of auto_unmount wakes as its socket closes, and leaves the
+     * mount alone unless it is dead by then. The kernel closes the highest descriptors first. */
+    AUTO(close)
+    int closed_first = fcntl(fuse_session_fd(session), F_DUPFD_CLOEXEC, HIGH_DESCRIPTOR);
     TRY(passthrough_prepare(&fs->paths.passthrough, session, err));
     TRY(answer_init(session, err));
     TRY(data_paths_confirm(&fs->paths, err));

@@ -16,6 +16,7 @@ from tests.bench.rig import (
     mounted_by,
     speed,
     timed,
+    warm_memory,
     work_on,
     write_tensor,
 )
@@ -31,6 +32,7 @@ def pack(rig):
         Path("out").unlink(missing_ok=True)
         os.sync()
         work_on(source)
+        warm_memory()
         return timed(function, *arguments, "out")
 
     got = rig.interleave(
@@ -74,6 +76,7 @@ def views(rig):
     def through_view(wanted):
         work_on("source")
         with hurray_mount("source", "view=npy") as mount:
+            warm_memory()
             seconds = work_on(mount / "t.npy", "mmap")[0]
             assert np.array_equal(np.load(mount / "t.npy").reshape(-1), wanted.reshape(-1))
         return 4 * count / seconds / 1e9
@@ -113,11 +116,13 @@ def gpt2(rig):
 
     def original():
         evict(f"{folder}/model.safetensors")
+        warm_memory()
         return load(folder), load(folder)
 
     def view():
         with hurray_mount("gpt2.hry", "view=safetensors") as mount:
             evict("gpt2.hry")
+            warm_memory()
             return load(mount.path), load(mount.path)
 
     logging.disable_progress_bar()
@@ -152,6 +157,7 @@ def zstd(rig):
     def ours():
         work_on("packed.zst")
         with hurray_mount("packed.zst") as mount:
+            warm_memory()
             return speed(mount / "t.bin", crc)
 
     def program():
@@ -170,6 +176,7 @@ def zstd(rig):
     def ratarmount():
         work_on("packed.zst")
         with mounted_by("ratarmount", "packed.zst", "mnt") as folder:
+            warm_memory()
             return speed(folder / "packed", whole_crc)
 
     got = rig.interleave({"ours": ours, "zstd -d": program, "ratarmount": ratarmount})

@@ -17,6 +17,7 @@ from tests.bench.rig import (
     mounted_by,
     speed,
     squash,
+    warm_memory,
     work_on,
     write_tensor,
 )
@@ -38,9 +39,11 @@ def measure(opened, source, name, crc):
     for work, how in COLD.items():
         with opened() as folder:
             evict(source)
+            warm_memory()
             results[work] = speed(folder / name, crc, *how)
     with opened() as folder:
         work_on(source)
+        warm_memory()
         results["first read of a cached source"] = speed(folder / name, crc)
         evict(source)
         for work, how in WARM.items():

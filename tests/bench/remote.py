@@ -14,6 +14,7 @@ from tests.bench.rig import (
     mounted_by,
     speed,
     timed,
+    warm_memory,
     work_on,
     write_tensor,
 )
@@ -46,6 +47,7 @@ def tcp_copy(source):
 
     clear()
     work_on(source)
+    warm_memory()
     with socket.create_server(("127.0.0.1", 0)) as listener:
         threading.Thread(target=send).start()
         return GIB / timed(receive) / 1e9
@@ -56,6 +58,7 @@ def cold_read(opened, name, crc, source=None):
     if source:
         work_on(source)  # The server's side is warm, for everyone.
     with opened() as folder:
+        warm_memory()
         return speed(folder / name, crc)
 
 

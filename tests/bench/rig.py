@@ -8,6 +8,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
+
 from tests.support import wire
 from tests.support.harness import (
     BUILD,
@@ -85,6 +87,12 @@ def evict(*paths):
         with open(path, "rb") as file:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def warm_memory():
+    """A virtual machine may hand free memory back to its host, and then pays to touch it again.
+    That would swamp a first read, whoever serves it; so touch and free some just before."""
+    np.ones(3 * GIB // 2, np.uint8)
 
 
 def timed(function, *arguments, **keywords):
