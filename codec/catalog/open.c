@@ -12,6 +12,8 @@
 #include "codec/source/file.h"
 #include "codec/source/zstd.h"
 
+#define OWN_CACHE_FILE MIB /* A buffer this large has one, and so can be passed through. */
+
 static int read_items(struct catalog *catalog, struct read_rules rules, struct error *err)
 {
     AUTO(builder_free) struct builder *builder = NULL;
@@ -23,12 +25,12 @@ static int read_items(struct catalog *catalog, struct read_rules rules, struct e
                                   : stream_read(builder, &offset, true, err);
 }
 
-static int wrap_in_cache(struct catalog *catalog, const struct bytes *cuts,
+static int wrap_in_cache(struct catalog *catalog, size_t block_size, const struct bytes *cuts,
                          const struct open_options *options, struct error *err)
 {
-    struct cache_setup setup = {&options->cache, span_of(catalog->version.text),
-                                options->timeout_ms, LIST_ITEMS(uint64_t, cuts),
-                                LIST_COUNT(uint64_t, cuts)};
+    struct cache_setup setup = {
+        &options->cache, span_of(catalog->version.text), options->timeout_ms,
+        block_size,      LIST_ITEMS(uint64_t, cuts),     LIST_COUNT(uint64_t, cuts)};
     TRY(bytes_check(cuts, err));
     return cache_source_wrap(&catalog->source, &setup, err);
 }
@@ -42,11 +44,11 @@ int catalog_add_cache(struct catalog *catalog, const struct open_options *option
         for (unsigned i = 0; i < item->buffer_count; i++) {
             struct extent buffer = item_buffer(item, i);
             uint64_t ends[] = {buffer.offset, buffer.offset + buffer.size};
-            if (buffer.size >= CACHE_BLOCK_SIZE)
+            if (buffer.size >= OWN_CACHE_FILE)
                 LIST_ADD(&cuts, ends);
         }
     }
-    return wrap_in_cache(catalog, &cuts, options, err);
+    return wrap_in_cache(catalog, catalog->source->bulk_size, &cuts, options, err);
 }
 
 /* Replaces the catalog's compressed source by its content. */
@@ -63,8 +65,8 @@ static int decompress(struct catalog *catalog, const struct open_options *option
         return decompress_once(&catalog->source, span_of(catalog->version.text), &options->cache,
                                err);
     }
-    if (catalog->source->fd < 0)
-        TRY(wrap_in_cache(catalog, &(struct bytes){0}, options, err));
+    if (catalog->source->fd < 0) /* In small blocks, as each descriptor costs one. */
+        TRY(wrap_in_cache(catalog, MIB, &(struct bytes){0}, options, err));
     table.frames = TAKE(frames);
     return seekable_source_wrap(&catalog->source, &table, err);
 }

@@ -13,6 +13,7 @@
 
 #define MAP_NAME "0-map"
 #define MAX_CACHED_SOURCE (64 * 1024 * GIB)
+#define MAX_MAP_SIZE (256 * MIB)
 #define WINDOW (64 * MIB)
 #define SYNC_INTERVAL_MS 2000
 
@@ -27,9 +28,10 @@ struct cache {
     struct source *origin;
     struct cache_folder *folder;
     struct segment *segments; /* With one more that marks the end. */
-    size_t segment_count;
+    size_t segment_count, block_size;
     struct blocks *blocks;
     int map;
+    pthread_mutex_t writing;
 
     pthread_mutex_t mutex;
     struct bytes unsynced, consumed; /* Offsets of blocks. */
@@ -60,10 +62,11 @@ static int segment_open(const struct cache *cache, const struct segment *segment
 
 static void locate(void *owner, uint64_t offset, struct block *block)
 {
-    const struct segment *segment = segment_at(owner, offset);
-    uint64_t position = (offset - segment->start) / CACHE_BLOCK_SIZE;
-    block->entry.key = segment->start + position * CACHE_BLOCK_SIZE;
-    block->size = min_u64(CACHE_BLOCK_SIZE, segment[1].start - block->entry.key);
+    const struct cache *cache = owner;
+    const struct segment *segment = segment_at(cache, offset);
+    uint64_t position = (offset - segment->start) / cache->block_size;
+    block->entry.key = segment->start + position * cache->block_size;
+    block->size = min_u64(cache->block_size, segment[1].start - block->entry.key);
     block->number = segment->first_block + position;
 }
 
@@ -72,6 +75,14 @@ static void note(struct cache *cache, struct bytes *list, uint64_t offset)
 {
     LOCK(&cache->mutex);
     LIST_ADD(list, offset);
+}
+
+/* The kernel lets one thread write to a file at a time, and the others would spin meanwhile. */
+static int write_in_turn(struct cache *cache, int fd, struct span data, uint64_t offset,
+                         struct error *err)
+{
+    LOCK(&cache->writing);
+    return write_at(fd, data, offset, err);
 }
 
 static int load(void *owner, struct block *block, struct error *err)
@@ -83,7 +94,8 @@ static int load(void *owner, struct block *block, struct error *err)
     cache_folder_make_room(cache->folder, blocks_count(cache->blocks).held_bytes);
 
     AUTO(close) int fd = segment_open(cache, segment, O_WRONLY | O_CREAT);
-    if (fd < 0 || write_at(fd, bytes_span(&data), block->entry.key - segment->start, err) != 0) {
+    if (fd < 0 ||
+        write_in_turn(cache, fd, bytes_span(&data), block->entry.key - segment->start, err) != 0) {
         cache->write_failures++;
         return fail(err, ENOSPC, "cannot write to the cache");
     }
@@ -153,7 +165,8 @@ static void uncache(const struct cache *cache, uint64_t offset)
     const struct segment *segment = segment_at(cache, offset);
     AUTO(close) int fd = segment->lent ? -1 : segment_open(cache, segment, O_RDONLY);
     if (fd >= 0)
-        posix_fadvise(fd, (off_t)(offset - segment->start), CACHE_BLOCK_SIZE, POSIX_FADV_DONTNEED);
+        posix_fadvise(fd, (off_t)(offset - segment->start), (off_t)cache->block_size,
+                      POSIX_FADV_DONTNEED);
 }
 
 static void sync_all(struct cache *cache)
@@ -233,7 +246,7 @@ static int cache_open_range(struct source *source, uint64_t size, uint64_t offse
     AUTO(free) struct block **pinned = allocate_raw(count, sizeof(struct block *));
     size_t held = 0;
     while (pinned && held < count &&
-           (pinned[held] = blocks_peek(cache->blocks, offset + held * CACHE_BLOCK_SIZE)))
+           (pinned[held] = blocks_peek(cache->blocks, offset + held * cache->block_size)))
         held++;
     int fd = held == count ? segment_open(cache, segment, O_RDONLY) : -1;
     if (fd >= 0)
@@ -288,7 +301,7 @@ static int plan_segments(struct cache *cache, const struct cache_setup *setup, s
         if (cut <= last->start)
             continue;
         last[1].start = cut;
-        last[1].first_block = last->first_block + divide_up(cut - last->start, CACHE_BLOCK_SIZE);
+        last[1].first_block = last->first_block + divide_up(cut - last->start, cache->block_size);
         cache->segment_count++;
     }
     return 0;
@@ -308,7 +321,7 @@ static int restore_segment(struct cache *cache, struct segment *segment, struct 
         struct block block;
         if (map.data[number] != 1)
             continue;
-        locate(cache, segment->start + (number - segment->first_block) * CACHE_BLOCK_SIZE, &block);
+        locate(cache, segment->start + (number - segment->first_block) * cache->block_size, &block);
         if (block.entry.key + block.size > segment->start + stored) {
             if (!mark(cache, &block, 0))
                 return fail_errno(err, "cannot repair the cache in %s", cache->folder->path);
@@ -329,8 +342,7 @@ static int restore(struct cache *cache, struct error *err)
     cache->map = openat(cache->folder->fd, MAP_NAME, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (cache->map < 0)
         return fail_errno(err, "cannot use the cache in %s", cache->folder->path);
-    TRY(read_file(path_of_fd(cache->map).text, MAX_CACHED_SOURCE / CACHE_BLOCK_SIZE * 4, &map,
-                  err));
+    TRY(read_file(path_of_fd(cache->map).text, MAX_MAP_SIZE, &map, err));
     for (size_t i = 0; i < cache->segment_count; i++)
         TRY(restore_segment(cache, &cache->segments[i], bytes_span(&map), err));
     return 0;
@@ -341,6 +353,7 @@ static int cache_start(struct cache *cache, const struct cache_setup *setup, str
     /* The same bytes cut in other places make other files. */
     AUTO_BYTES struct bytes identity = {0};
     bytes_counted(&identity, setup->identity, 8);
+    bytes_number(&identity, setup->block_size, 8);
     bytes_put(&identity, span_at(setup->cuts, setup->cut_count * sizeof *setup->cuts));
     TRY(bytes_check(&identity, err));
     REQUIRE(cache->source.size <= MAX_CACHED_SOURCE, err, "a remote source can be at most 64 TiB");
@@ -376,6 +389,8 @@ int cache_source_wrap(struct source **source, const struct cache_setup *setup, s
     source_init(&cache->source, &cache_ops, (*source)->size);
     pthread_mutex_init(&cache->mutex, NULL);
     pthread_cond_init(&cache->closed, NULL);
+    pthread_mutex_init(&cache->writing, NULL);
+    cache->block_size = setup->block_size;
     cache->map = -1;
     cache->origin = *source;
     cache->source.concurrency = cache->origin->concurrency;

@@ -4,12 +4,11 @@
 #include "codec/source/cache_folder.h"
 #include "codec/source/source.h"
 
-#define CACHE_BLOCK_SIZE MIB
-
 struct cache_setup {
     const struct cache_options *options;
     struct span identity; /* Changes whenever the bytes do. */
     uint64_t timeout_ms;
+    size_t block_size;
     /* Ascending offsets at which a new cache file starts. A range between two of them can be
      * handed to the kernel as a file, once it is complete. */
     const uint64_t *cuts;

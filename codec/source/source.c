@@ -11,6 +11,7 @@ void source_init(struct source *source, const struct source_ops *ops, uint64_t s
     source->size = size;
     source->fd = -1;
     source->overread = 0;
+    source->bulk_size = MIB;
     source->concurrency = 1;
 }
 

@@ -41,6 +41,7 @@ struct source {
     _Atomic uint64_t size; /* Only a live stream's grows. */
     int fd;                /* The local file that holds just these bytes, or -1. */
     size_t overread;       /* Unwanted bytes that cost less than one more read. */
+    size_t bulk_size;      /* The size of read at which a slow source reaches its speed. */
     unsigned concurrency;  /* Reads that are worth having in flight. */
 };
 

@@ -127,10 +127,10 @@ int data_paths_describe(struct data_paths *paths, json_t *status, struct error *
 /* Judges by a sample at its start. Where the kernel will not tell, the answer is no. */
 static bool is_cached(const struct source *source, const struct region *range)
 {
-    uint64_t sample[2] = {range->offset, min_u64(range->size, 64 * MIB)};
+    uint64_t sample[2] = {range->offset, min_u64(range->size, 256 * MIB)};
     uint64_t counts[5] = {0};
     return syscall(SYS_CACHESTAT, source->fd, sample, counts, 0) == 0 &&
-           counts[0] * (uint64_t)getpagesize() >= sample[1] / 2;
+           counts[0] * (uint64_t)getpagesize() >= sample[1] - sample[1] / 8;
 }
 
 static int hand_over(struct data_paths *paths, int backing, enum data_path path,
@@ -160,11 +160,12 @@ int data_paths_choose(struct data_paths *paths, uint64_t inode, struct regions *
     *route = (struct route){range && paths->best != PATH_MEMORY ? PATH_SPLICE : PATH_MEMORY, 0};
     if (!range || (paths->forced == PATH_AUTO && file->source.size < SMALL_FILE))
         return 0;
-    if (paths->direct && (paths->forced == PATH_DIRECT || !is_cached(source, range)))
+    bool cached = source->fd >= 0 && is_cached(source, range);
+    if (paths->direct && (paths->forced == PATH_DIRECT || !cached))
         route->path = PATH_DIRECT;
 
     if (paths->extents && !computed)
-        return extents_open(paths->extents, inode, file, &fd, err)
+        return extents_open(paths->extents, inode, file, cached, &fd, err)
                    ? -1
                    : hand_over(paths, fd, PATH_EXTENTS, route, err);
     if (paths->best == PATH_PASSTHROUGH && range->size == file->source.size &&

@@ -32,9 +32,10 @@ struct extents {
     struct map placements;
     struct image images[MAX_IMAGES];
     size_t image_count;
-    /* The images being filled: for buffers, and for views. The kernel tells extents apart by their
-     * start alone, and a view may end one earlier than its buffer does, so they share no mount. */
-    struct image *current[2];
+    /* The images being filled, by whether the source is cached, and then for buffers or for views.
+     * The kernel tells extents apart by their start alone, and a view may end one earlier than its
+     * buffer does, so they share no mount. */
+    struct image *current[2][2];
 };
 
 static int set_path(int context, const char *key, int fd)
@@ -42,8 +43,9 @@ static int set_path(int context, const char *key, int fd)
     return fsconfig(context, FSCONFIG_SET_STRING, key, path_of_fd(fd).text, 0);
 }
 
-/* Without `directio` the data would be cached twice, for the source and for the image. */
-static int mount_image(int file, int source, int *root, struct error *err)
+/* `directio` keeps the data from being cached twice, for the source and for the image. If the
+ * source has it cached already, copying that is faster than asking the disk again. */
+static int mount_image(int file, int source, bool cached, int *root, struct error *err)
 {
     AUTO(close) int context = fsopen("erofs", FSOPEN_CLOEXEC);
     if (context < 0)
@@ -52,7 +54,7 @@ static int mount_image(int file, int source, int *root, struct error *err)
     unsigned before = readahead_last_erofs();
     if (set_path(context, "source", file) || set_path(context, "device", source) ||
         fsconfig(context, FSCONFIG_SET_FLAG, "ro", NULL, 0) ||
-        fsconfig(context, FSCONFIG_SET_FLAG, "directio", NULL, 0) ||
+        (!cached && fsconfig(context, FSCONFIG_SET_FLAG, "directio", NULL, 0)) ||
         fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0))
         return fail_errno(err, "the kernel cannot mount EROFS over these files");
     readahead_set_erofs(before, source);
@@ -61,7 +63,7 @@ static int mount_image(int file, int source, int *root, struct error *err)
     return *root < 0 ? fail_errno(err, "cannot mount EROFS") : 0;
 }
 
-static int add_image(struct extents *extents, struct image **out, struct error *err)
+static int add_image(struct extents *extents, bool cached, struct image **out, struct error *err)
 {
     AUTO(close) int file = -1;
     struct image *image = &extents->images[extents->image_count];
@@ -70,7 +72,7 @@ static int add_image(struct extents *extents, struct image **out, struct error *
                     MAX_IMAGES * EROFS_SLOTS);
     TRY(open_scratch(*extents->folder ? extents->folder : NULL, &file, err));
     TRY(erofs_write_skeleton(file, extents->source->size, err));
-    TRY(mount_image(file, extents->source->fd, &image->root, err));
+    TRY(mount_image(file, extents->source->fd, cached, &image->root, err));
     image->file = take_fd(&file);
     extents->image_count++;
     *out = image;
@@ -78,13 +80,13 @@ static int add_image(struct extents *extents, struct image **out, struct error *
 }
 
 static int place(struct extents *extents, uint64_t key, struct regions *file, unsigned forms,
-                 struct placement **out, struct error *err)
+                 bool cached, struct placement **out, struct error *err)
 {
-    struct image **image = &extents->current[regions_piece(file, 1, 0).source == NULL];
+    struct image **image = &extents->current[cached][regions_piece(file, 1, 0).source == NULL];
     AUTO(free) struct placement *placement = NULL;
     NEW(placement, 1, err);
     if (!*image || (*image)->used == EROFS_SLOTS)
-        TRY(add_image(extents, image, err));
+        TRY(add_image(extents, cached, image, err));
     TRY(erofs_write_slot((*image)->file, (*image)->used, file, extents->source, forms, err));
     *placement = (struct placement){.entry.key = key, .image = *image, .slot = (*image)->used++};
     TRY(map_add(&extents->placements, &placement->entry, err));
@@ -93,28 +95,28 @@ static int place(struct extents *extents, uint64_t key, struct regions *file, un
 }
 
 static int open_placed(struct extents *extents, uint64_t key, struct regions *file, unsigned forms,
-                       int *fd, struct error *err)
+                       bool cached, int *fd, struct error *err)
 {
     LOCK(&extents->mutex);
     struct placement *placement = map_find(&extents->placements, key);
     if (!placement)
-        TRY(file ? place(extents, key, file, forms, &placement, err)
+        TRY(file ? place(extents, key, file, forms, cached, &placement, err)
                  : fail(err, ENOENT, "no sample"));
     *fd =
         openat(placement->image->root, erofs_slot_name(placement->slot).text, O_RDONLY | O_CLOEXEC);
     return *fd < 0 ? fail_errno(err, "the kernel refuses an EROFS inode") : 0;
 }
 
-int extents_open(struct extents *extents, uint64_t key, struct regions *file, int *fd,
+int extents_open(struct extents *extents, uint64_t key, struct regions *file, bool cached, int *fd,
                  struct error *err)
 {
-    return open_placed(extents, key, file, extents->forms, fd, err);
+    return open_placed(extents, key, file, extents->forms, cached, fd, err);
 }
 
 int extents_open_sample(struct extents *extents, int *fd, struct error *err)
 {
     return open_placed(extents, extents->forms & EROFS_PAGES ? SAMPLE_KEY : BYTES_SAMPLE_KEY, NULL,
-                       0, fd, err);
+                       0, false, fd, err);
 }
 
 /* Reads the start of the source, which is no tensor data, through one form. */
@@ -128,8 +130,8 @@ static int try_form(struct extents *extents, enum erofs_form form, struct error 
     TRY(source_read(extents->source, expected, sizeof expected, offset, err));
     TRY(regions_new(&sample, err));
     TRY(regions_add_range(sample, extents->source, sizeof expected, offset, err));
-    TRY(open_placed(extents, form == EROFS_PAGES ? SAMPLE_KEY : BYTES_SAMPLE_KEY, sample, form, &fd,
-                    err));
+    TRY(open_placed(extents, form == EROFS_PAGES ? SAMPLE_KEY : BYTES_SAMPLE_KEY, sample, form,
+                    false, &fd, err));
     TRY(read_at(fd, got, sizeof got, 0, err));
     if (memcmp(got, expected, sizeof got) != 0)
         return fail(err, EIO, "EROFS gives wrong bytes");

@@ -12,8 +12,9 @@ int extents_new(struct source *source, const char *folder, struct extents **out,
                 struct error *err);
 void extents_free(struct extents *extents);
 
-/* Opens the file for `key`, which is the same one every time, and so keeps its page cache. */
-int extents_open(struct extents *extents, uint64_t key, struct regions *file, int *fd,
+/* Opens the file for `key`, which is the same one every time, and so keeps its page cache.
+ * `cached` tells that the source has its bytes in the page cache. */
+int extents_open(struct extents *extents, uint64_t key, struct regions *file, bool cached, int *fd,
                  struct error *err);
 /* Opens some file of an image, to test passthrough with. */
 int extents_open_sample(struct extents *extents, int *fd, struct error *err);

@@ -6,6 +6,8 @@
 #include "codec/source/retry.h"
 #include "net/http/request.h"
 
+#define BULK_SIZE (4 * MIB) /* An object store charges, and takes its time, for each request. */
+
 enum { CONNECTIONS = 16 };
 
 /* A connection, with the address that the redirects led to when it was last used. */
@@ -93,11 +95,11 @@ static int http_read(struct source *source, void *out, size_t size, uint64_t off
                      struct error *err)
 {
     struct http *http = (struct http *)source;
-    for (size_t done = 0; done < size; done += 4 * MIB) /* Each piece has the whole timeout. */
+    for (size_t done = 0; done < size; done += BULK_SIZE) /* Each piece has the whole timeout. */
         TRY(retry_run(&http->retry, read_range,
                       &(struct reading){http,
                                         (uint8_t *)out + done,
-                                        {offset + done, min_u64(size - done, 4 * MIB)}},
+                                        {offset + done, min_u64(size - done, BULK_SIZE)}},
                       err));
     return 0;
 }
@@ -182,6 +184,7 @@ int http_open(struct catalog *catalog, const char *location, const struct open_o
     source_init(&http->source, &http_ops, 0);
     http->source.concurrency = CONNECTIONS;
     http->source.overread = 64 * KIB;
+    http->source.bulk_size = BULK_SIZE;
     http->retry.timeout_ms = options->timeout_ms;
     TRY(target_init(&http->target, location, credentials, err));
 

@@ -52,54 +52,53 @@ def nibbles(packed):
     return codes
 
 
+def decode_int4(data, scales):
+    return ((nibbles(data) << 4).view(np.int8) >> 4).reshape(-1, 64) * scales
+
+
+def decode_nf4(data, scales):
+    return model.NF4[nibbles(data)].reshape(-1, 64) * scales
+
+
+def decode_bfloat16(data, _):
+    return np.left_shift(data.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
+
+
 def views(rig):
-    """Both sides start from cached, stored bytes and end with float32 values in memory."""
+    """Both sides start from a cached source on a fresh mount, and end by reading every value."""
     shape, count = [8192, 8192], 8192 * 8192
     scales = np.random.default_rng(0).uniform(0.5, 2, (count // 64, 1)).astype(np.float32)
-    packed, halves = noise(count // 2), noise(2 * count).view(np.uint16) & 0xBFFF
+    quantized = [noise(count // 2).tobytes(), scales.tobytes()]
+    halves = [(noise(2 * count).view(np.uint16) & 0xBFFF).tobytes()]
     int4 = struct.pack("<BBHIIIIB3x", 3, 1, 1, 1, 64, 1, wire.NO_BUFFER, 3)
-    nf4 = struct.pack("<BBHIII", 4, 1, 0, 1, 64, 1)
     cases = {
-        "int4 per-block": (
-            "int4",
-            int4,
-            lambda: ((nibbles(packed) << 4).view(np.int8) >> 4).reshape(-1, 64) * scales,
-        ),
-        "NF4": ("uint4", nf4, lambda: model.NF4[nibbles(packed)].reshape(-1, 64) * scales),
-        "bfloat16": (
-            "bfloat16",
-            None,
-            lambda: np.left_shift(halves, 16, dtype=np.uint32).view(np.float32),
-        ),
+        "int4 per-block": ("int4", quantized, int4, decode_int4),
+        "NF4": ("uint4", quantized, struct.pack("<BBHIII", 4, 1, 0, 1, 64, 1), decode_nf4),
+        "bfloat16": ("bfloat16", halves, None, decode_bfloat16),
     }
 
-    def through_view(wanted):
+    def first_read(decode, wanted):
         work_on("source")
-        with hurray_mount("source", "view=npy") as mount:
+        with hurray_mount("source") as mount:
             warm_memory()
-            seconds = work_on(mount / "t.npy", "mmap")[0]
-            assert np.array_equal(np.load(mount / "t.npy").reshape(-1), wanted.reshape(-1))
+            start = time.perf_counter()
+            if decode:
+                values = decode(np.memmap(mount / "t.bin", mode="r"), scales)
+            else:
+                values = np.load(mount / ".views/npy/t.npy", mmap_mode="r")
+            values.max()
+            seconds = time.perf_counter() - start
+            assert np.array_equal(values.reshape(-1), wanted.reshape(-1))
+            del values
         return 4 * count / seconds / 1e9
 
-    for name, (dtype, section, decode) in cases.items():
-        buffers = [packed.tobytes(), scales.tobytes()] if section else [halves.tobytes()]
-        Path("source").write_bytes(
-            wire.container([wire.Tensor(dtype, shape, buffers, quantization=section, name="t")])
-        )
-        got = rig.interleave(
-            {
-                "view": partial(through_view, decode()),
-                "numpy": lambda decode=decode: 4 * count / timed(decode) / 1e9,
-            }
-        )
-        rig.add(
-            f"first read of {name} through the npy view",
-            got["view"],
-            "NumPy",
-            got["numpy"],
-            "GB/s",
-            2 if section else 1,
-        )
+    for name, (dtype, buffers, section, decode) in cases.items():
+        tensor = wire.Tensor(dtype, shape, buffers, quantization=section, name="t")
+        Path("source").write_bytes(wire.container([tensor]))
+        wanted = decode(np.frombuffer(buffers[0], np.uint8), scales)
+        got = rig.interleave({how: partial(first_read, how, wanted) for how in (None, decode)})
+        work = f"first read of {name} through the npy view"
+        rig.add(work, got[None], "NumPy", got[decode], "GB/s", 2 if section else 1)
 
 
 def gpt2(rig):
@@ -150,9 +149,10 @@ def zstd(rig):
         ).astype(np.uint16)
 
     write_tensor("container", wire.container_pieces, piece=weights)
+    hurray("pack", "container", "-o", "plain")
     hurray("pack", "container", "--zstd", "-o", "packed.zst")
     with hurray_mount("container") as mount:
-        crc, whole_crc = work_on(mount / "t.bin")[1], work_on("container")[1]
+        crc, whole_crc = work_on(mount / "t.bin")[1], work_on("plain")[1]
 
     def ours():
         work_on("packed.zst")

@@ -33,6 +33,20 @@ def io(request):
     return request.param
 
 
+@pytest.fixture(params=["cached", "cold"])
+def save(request, save):
+    """Whether the source is in the page cache decides how it is read."""
+
+    def write(*arguments):
+        with open(path := save(*arguments), "rb") as file:
+            if request.param == "cold":
+                os.fsync(file.fileno())
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        return path
+
+    return write
+
+
 @FORMATS
 def test_sizes_around_every_border(io, encode, mount, save):
     sizes = [0, 1, 4095, 4096, 4097, 512 * 1024, 2 * MIB + 1, 9 * MIB - 7, 300]
