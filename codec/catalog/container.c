@@ -262,6 +262,7 @@ static int read_one(void *context, size_t i, struct error *err)
 static int read_items(struct container *c, struct batch *batch, struct error *err)
 {
     for (size_t position = 0; position < c->count;) {
+        TRY(interrupt_check(err));
         batch->bytes.size = 0;
         if (!bytes_grow(&batch->bytes, plan_batch(c, position, batch)))
             return fail_memory(err);

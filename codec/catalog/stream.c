@@ -63,7 +63,7 @@ int stream_read(struct builder *builder, uint64_t *offset, bool final, struct er
     for (uint64_t before = UINT64_MAX;
          result == 0 && *offset < window.limit && *offset != before;) {
         before = *offset;
-        result = read_tensor(builder, &window, offset, final, err);
+        result = interrupt_check(err) ? -1 : read_tensor(builder, &window, offset, final, err);
     }
     bytes_free(&window.bytes);
     if (result != 0)

@@ -20,6 +20,7 @@
 struct segment {
     uint64_t start;
     uint64_t first_block;
+    atomic_bool has_file;
     atomic_bool lent; /* Someone may have it mapped: it can be unlinked, but never changed. */
 };
 
@@ -77,25 +78,26 @@ static void note(struct cache *cache, struct bytes *list, uint64_t offset)
     LIST_ADD(list, offset);
 }
 
-/* The kernel lets one thread write to a file at a time, and the others would spin meanwhile. */
-static int write_in_turn(struct cache *cache, int fd, struct span data, uint64_t offset,
-                         struct error *err)
+/* One at a time, since the kernel would make the other writers of a file spin. A file that someone
+ * has deleted is not made again: the blocks that it had would read as zeros. */
+static int store_block(struct cache *cache, uint64_t offset, struct span data, struct error *err)
 {
+    struct segment *segment = segment_at(cache, offset);
     LOCK(&cache->writing);
-    return write_at(fd, data, offset, err);
+    AUTO(close) int fd = segment_open(cache, segment, O_WRONLY | (segment->has_file ? 0 : O_CREAT));
+    if (fd < 0)
+        return fail_errno(err, "cannot open");
+    segment->has_file = true;
+    return write_at(fd, data, offset - segment->start, err);
 }
 
 static int load(void *owner, struct block *block, struct error *err)
 {
     struct cache *cache = owner;
-    const struct segment *segment = segment_at(cache, block->entry.key);
     AUTO_BYTES struct bytes data = {0};
     TRY(source_append(cache->origin, block->size, block->entry.key, &data, err));
     cache_folder_make_room(cache->folder, blocks_count(cache->blocks).held_bytes);
-
-    AUTO(close) int fd = segment_open(cache, segment, O_WRONLY | O_CREAT);
-    if (fd < 0 ||
-        write_in_turn(cache, fd, bytes_span(&data), block->entry.key - segment->start, err) != 0) {
+    if (store_block(cache, block->entry.key, bytes_span(&data), err) != 0) {
         cache->write_failures++;
         return fail(err, ENOSPC, "cannot write to the cache");
     }
@@ -128,8 +130,10 @@ static void drop(void *owner, struct block *first)
 
     for (const struct block *block = first; block; block = block->newer) {
         struct segment *segment = segment_at(cache, block->entry.key);
-        if (atomic_exchange(&segment->lent, false))
+        if (atomic_exchange(&segment->lent, false)) {
             unlinkat(cache->folder->fd, segment_name(segment).text, 0);
+            segment->has_file = false;
+        }
         AUTO(close) int fd = segment_open(cache, segment, O_WRONLY);
         if (fd >= 0)
             fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
@@ -331,6 +335,7 @@ static int restore_segment(struct cache *cache, struct segment *segment, struct 
         restored++;
     }
     segment->lent = restored == segment[1].first_block - segment->first_block;
+    segment->has_file = restored > 0;
     if (!restored && stored)
         unlinkat(cache->folder->fd, segment_name(segment).text, 0);
     return 0;

@@ -29,7 +29,7 @@ static int choose_parent(const struct cache_options *options, char parent[PATH_M
     if (chosen)
         return path_format(parent, err, "%s", chosen);
     return home ? path_format(parent, err, "%s/.cache", home)
-                : path_format(parent, err, "/var/cache");
+                : path_format(parent, err, "%s", geteuid() == 0 ? "/var/cache" : "/var/tmp");
 }
 
 static void make_folders(char *path)

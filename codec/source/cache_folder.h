@@ -6,7 +6,7 @@
 #include "codec/source/blocks.h"
 
 struct cache_options {
-    const char *dir; /* NULL: $XDG_CACHE_HOME, ~/.cache or /var/cache. */
+    const char *dir; /* NULL: $XDG_CACHE_HOME, ~/.cache, or else a folder under /var. */
     uint64_t size;   /* 0: 64 GiB, or half of the free space if that is less. */
     bool preload;
 };

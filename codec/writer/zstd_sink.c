@@ -7,7 +7,7 @@
 #include "codec/writer/sink.h"
 
 #define FRAME_SIZE MIB
-#define BATCH_SIZE (16 * MIB)
+#define BATCH_SIZE (12 * MIB)
 #define ENCODER_MEMORY (24 * MIB) /* For all threads; a high level's encoder is large. */
 
 enum { BATCH_FRAMES = 4096, MAX_ENCODERS = BATCH_SIZE / FRAME_SIZE };
@@ -15,6 +15,7 @@ enum { BATCH_FRAMES = 4096, MAX_ENCODERS = BATCH_SIZE / FRAME_SIZE };
 struct zstd_sink {
     struct sink sink;
     int fd, level;
+    unsigned threads;
     struct bytes input, output, entries;
     size_t count;
     struct {
@@ -43,9 +44,9 @@ static int compress_frames(void *context, size_t thread, struct error *err)
     return 0;
 }
 
-static unsigned thread_count(const struct zstd_sink *z)
+static unsigned thread_count(int level)
 {
-    size_t encoder_size = z->level < 7 ? 3 * MIB / 2 : z->level < 13 ? 6 * MIB : 12 * MIB;
+    size_t encoder_size = level < 5 ? 2 * MIB : level < 9 ? 6 * MIB : 12 * MIB;
     return (unsigned)min_u64(processor_count(),
                              min_u64(ENCODER_MEMORY / encoder_size, MAX_ENCODERS));
 }
@@ -56,7 +57,7 @@ static int write_batch(struct zstd_sink *z, struct error *err)
     if (!bytes_grow(&z->output, z->frames[z->count].stored_start))
         return fail_memory(err);
     z->next = 0;
-    TRY(parallel_for(thread_count(z), thread_count(z), compress_frames, z, err));
+    TRY(parallel_for(z->threads, z->threads, compress_frames, z, err));
 
     size_t size = 0;
     for (size_t i = 0; i < z->count; i++) {
@@ -84,8 +85,10 @@ static int zstd_cut(struct sink *sink, struct error *err)
     struct zstd_sink *z = (struct zstd_sink *)sink;
     if (z->input.size > z->frames[z->count].start)
         end_frame(z);
-    return z->count == BATCH_FRAMES || z->input.size + FRAME_SIZE > BATCH_SIZE ? write_batch(z, err)
-                                                                               : 0;
+    return z->count == BATCH_FRAMES ||
+                   z->input.size + FRAME_SIZE > min_u64(BATCH_SIZE, 4 * FRAME_SIZE * z->threads)
+               ? write_batch(z, err)
+               : 0;
 }
 
 static int zstd_write(struct sink *sink, struct span data, struct error *err)
@@ -131,6 +134,7 @@ int zstd_sink_new(int fd, int level, struct sink **out, struct error *err)
     z->sink = (struct sink){zstd_write, NULL, zstd_cut, zstd_finish, zstd_free};
     z->fd = fd;
     z->level = level;
+    z->threads = thread_count(level);
     *out = &z->sink;
     return 0;
 }

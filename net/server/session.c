@@ -144,7 +144,7 @@ static int greet(struct session *s, struct header *header, struct error *err)
 
 static bool is_fatal(const struct error *problem)
 {
-    static const int codes[] = {ECONNRESET, ETIMEDOUT, EINTR, EACCES, ENOMEM};
+    static const int codes[] = {ECONNRESET, ETIMEDOUT, EINTR, ENOMEM};
     for (size_t i = 0; i < COUNT_OF(codes); i++)
         if (problem->code == codes[i])
             return true;

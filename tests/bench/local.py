@@ -150,7 +150,8 @@ def page_cache(rig):
     block, size = noise(64 * MIB), 8 * GIB
 
     def note(path, mount, name, others):
-        assert work_on(mount / name)[1] == crc
+        sums.add(run("cksum", mount / name).stdout.split()[0])
+        assert len(sums) == 1
         time.sleep(4 * (path == "remote"))  # A cache drops its own pages once it has synced them.
         cached = (size + resident(*others())) / GIB
         rig.add(
@@ -163,7 +164,7 @@ def page_cache(rig):
             True,
         )
 
-    crc = None
+    sums = set()
     for form, pieces, name in (
         ("stream", wire.stream_pieces, "000000.bin"),
         ("container", wire.container_pieces, "t.bin"),
@@ -172,7 +173,6 @@ def page_cache(rig):
         for io in ["extents"] if form == "stream" else ["extents", "direct", "splice"]:
             evict(source)
             with hurray_mount(source, f"io={io}") as mount:
-                crc = crc or work_on(mount / name)[1]
                 note(f"{io}, {form}", mount, name, lambda: ["source"])
     with hurray_server("source") as port, hurray_mount(f"hurray://127.0.0.1:{port}") as mount:
         note("remote", mount, "t.bin", lambda: Path("cache").glob("*/*/at-*"))

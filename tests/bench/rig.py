@@ -171,7 +171,5 @@ def hurray_server(source):
                 server.terminate()
 
 
-def squash(*inputs, **keywords):
-    run(
-        "mksquashfs", *inputs, "-noappend", "-quiet", "-noI", "-noD", "-noF", "-b", "1M", **keywords
-    )
+def squash(folder, image):
+    run("mksquashfs", folder, image, *"-quiet -no-duplicates -noI -noD -noF -b 1M".split())

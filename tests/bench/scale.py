@@ -1,15 +1,14 @@
 """Many tensors, and enormous ones."""
 
-import io
 import subprocess
-import tarfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
 from tests.bench.rig import GIB, evict, hurray_mount, mounted_by, squash, timed, work_on
 from tests.support import wire
-from tests.support.harness import hurray, memory_of
+from tests.support.harness import hurray, memory_of, run
 
 COUNT = 100_000
 
@@ -24,15 +23,13 @@ def many(rig):
     tensors = [wire.Tensor("uint8", [256], [content(i)], name=name) for i, name in enumerate(names)]
     wire.write_sparse("container", wire.container_pieces(tensors, crc=False))
     sidecars = hurray("ls", "container", "--json").splitlines()
-    with tarfile.open("data.tar", "w") as data, tarfile.open("all.tar", "w") as everything:
-        for tensor, sidecar in zip(tensors, sidecars, strict=True):
-            for extension, text in ("bin", tensor.buffers[0]), ("json", sidecar):
-                entry = tarfile.TarInfo(f"{tensor.name}.{extension}")
-                entry.size = len(text)
-                for archive in [everything, data] if extension == "bin" else [everything]:
-                    archive.addfile(entry, io.BytesIO(text))
-    with open("all.tar", "rb") as archive:
-        squash("-", "image", "-tar", stdin=archive)
+    Path("files").mkdir()
+    for tensor, sidecar in zip(tensors, sidecars, strict=True):
+        Path(f"files/{tensor.name}.bin").write_bytes(tensor.buffers[0])
+        Path(f"files/{tensor.name}.json").write_bytes(sidecar)
+    listed = "".join(f"{name}.bin\n" for name in names).encode()
+    run("tar", "-cf", "data.tar", "-C", "files", "-T", "-", input=listed)
+    squash("files", "image")
 
     def our_mount():
         work_on("container")

@@ -58,6 +58,6 @@ def test_a_clone_runs_installs_and_packages(fuse, tmp_path):
     assert privately(f"{THROWAWAY}{install}{MOUNT_EVERY_WAY}").stdout == wanted
     package = build("a clone/scripts/package", "dist").strip()
     shutil.rmtree("a clone")
-    install = f"PATH=$PATH:/usr/sbin dpkg --no-triggers -i {package} >/dev/null"
+    install = f"PATH=$PATH:/usr/sbin dpkg --no-triggers '--path-include=*' -i {package} >/dev/null"
     unit = "grep -q ^ExecStart=/usr/bin/hurray /usr/lib/systemd/system/hurray-serve.service"
     assert privately(f"{THROWAWAY}{install}{MOUNT_EVERY_WAY}{unit}").stdout == wanted

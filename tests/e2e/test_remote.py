@@ -149,6 +149,15 @@ def test_a_full_cache_disk_only_costs_speed(serve, mount, source, big, small_dis
     assert mounted.status()["cache"]["write_failures"]
 
 
+def test_cache_files_deleted_under_a_mount_give_no_zeros(serve, mount, source, big):
+    mounted = mount(serve(source).url)
+    assert read_at(mounted / "big.bin", 0, 10) == big.buffers[0][:10]
+    for path in list(Path("cache").rglob("at-*")):
+        path.unlink()
+    assert read_at(mounted / "big.bin", 20 * MIB, 10) == big.buffers[0][20 * MIB :][:10]
+    check_file(mounted / "big.bin", big.buffers[0])
+
+
 def test_a_cache_that_others_can_read_is_refused(serve, source):
     Path(f"cache/hurray-{os.geteuid()}").mkdir(parents=True)
     os.chmod(f"cache/hurray-{os.geteuid()}", 0o755)

@@ -8,7 +8,7 @@ import subprocess
 
 from tests.support.harness import ROOT, is_listening, reserve_port, wait_until
 
-SEARCH_PATH = f"{os.environ['PATH']}:/usr/sbin:{ROOT}/.tools/bin"
+SEARCH_PATH = f"{os.environ['PATH']}:/usr/sbin:{ROOT}/.tools/bin:{ROOT}/.venv/nginx/usr/sbin"
 NGINX, WEED = (shutil.which(name, path=SEARCH_PATH) for name in ("nginx", "weed"))
 S3_KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "not-a-real-secret"}
 
