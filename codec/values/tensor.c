@@ -1,6 +1,8 @@
 /* The logical values of one tensor: find the elements, fetch them, dequantize them. */
 #include "codec/values/tensor.h"
 
+#include <assert.h>
+
 #include "codec/format/address.h"
 #include "codec/format/layout.h"
 
@@ -30,6 +32,7 @@ static void dense_positions(const struct addressing *plan, uint64_t first, size_
 {
     const struct descriptor *d = plan->d;
     uint64_t index[MAX_RANK];
+    assert(d->rank); /* A scalar is contiguous. */
     unravel(first, d->shape, d->rank, index);
     for (size_t done = 0, run; done < count; done += run) {
         run = min_u64(count - done, d->shape[d->rank - 1] - index[d->rank - 1]);
@@ -50,7 +53,7 @@ static int find_positions(const struct tensor *tensor, uint64_t first, size_t co
     }
     struct addressing plan;
     addressing_plan(d, &plan);
-    if (!d->rank || addressing_is_dense(&plan, LAYOUT_ROW_MAJOR))
+    if (addressing_is_dense(&plan, LAYOUT_ROW_MAJOR))
         return 0;
     NEW_RAW(*positions, count, err);
     dense_positions(&plan, first, count, *positions);

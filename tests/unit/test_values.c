@@ -110,7 +110,8 @@ static void coo_invariants(void **state)
 static void csr_and_csc_invariants(void **state)
 {
     struct error err;
-    for (uint8_t layout = LAYOUT_CSR; layout <= LAYOUT_CSC; layout++) {
+    for (int by_column = 0; by_column <= 1; by_column++) {
+        uint8_t layout = by_column ? LAYOUT_CSC : LAYOUT_CSR;
         struct span indices = INDICES(0, 3, 2);
         struct span pointers = INDICES(0, 2, 2, 3, 3);
         OK(verify(layout, false, BUFFERS(indices, pointers), &err));
