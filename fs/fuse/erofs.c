@@ -1,6 +1,7 @@
 /* The on-disk layout is that of the kernel's fs/erofs/erofs_fs.h. */
 #include "fs/fuse/erofs.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -10,6 +11,7 @@
 #define SLOT_SIZE (64 * MIB)
 #define SLOT_DATA (48 * MIB)             /* Where a slot's copied bytes start, after its map. */
 #define DEVICE_BLOCK ((uint64_t)1 << 25) /* The source is mapped here, past the last slot. */
+#define SMALL_REGION (128 * KIB)
 #define LONGEST_EXTENT (512 * KIB)
 
 enum { INODE_SIZE = 64, NID_UNIT = 32, DIRENT_SIZE = 12, NAME_SIZE = 4, EXTENT_SIZE = 32 };
@@ -140,6 +142,11 @@ static bool suits_block_map(const struct slot *slot)
 static int map_blocks(struct slot *slot, struct error *err)
 {
     uint64_t size = slot->file->source.size;
+    /* Small tensors get copied. Ask the disk for them all at once, not one after another. */
+    LIST_EACH(const struct region, region, &slot->file->list)
+        if (region->source && region->size % BLOCK && region->size < SMALL_REGION)
+            posix_fadvise(region->source->fd, (off_t)region->offset, (off_t)region->size,
+                          POSIX_FADV_WILLNEED);
     slot_begin(slot, FORMAT_BLOCK_MAP, 0);
     for (uint64_t at = 0; at < size; at += BLOCK) {
         uint64_t address = source_block(slot, min_u64(BLOCK, size - at), at) * BLOCK;
