@@ -82,7 +82,7 @@ static struct file_source *file_new(const struct stat *status, const char *path)
     if (!file)
         return NULL;
     source_init(&file->source, *path ? &closed_ops : &open_ops, (uint64_t)status->st_size);
-    file->source.overread = 4 * KIB;
+    file->source.overread = 2 * KIB; /* Less than the page between two small tensors. */
     file->pinned = true;
     file->modified = status->st_mtim;
     memcpy(file->path, path, path_size);
