@@ -116,9 +116,8 @@ def s3(rig):
     crc = work_on(write_tensor("data", None))[1]
     write_tensor("container", wire.container_pieces)
     with servers.s3(Path("s3").absolute()) as endpoint:
-        assert servers.s3_put(endpoint, "models/data", "data") and servers.s3_put(
-            endpoint, "models/container", "container"
-        )
+        for name in "data", "container":
+            servers.s3_put(endpoint, f"models/{name}", name)
         os.environ |= servers.S3_KEYS | {"AWS_ENDPOINT_URL": endpoint}
         os.environ.pop("AWS_CA_BUNDLE", None)
         keys = "--s3-access-key-id={} --s3-secret-access-key={}".format(

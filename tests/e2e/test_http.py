@@ -195,8 +195,8 @@ def test_s3(mount, save, big, tmp_path, monkeypatch):
     with servers.s3(tmp_path / "s3") as endpoint:
         for name, value in {**servers.S3_KEYS, "AWS_ENDPOINT_URL": endpoint}.items():
             monkeypatch.setenv(name, value)
-        assert servers.s3_put(endpoint, key, save(wire.container([big])))
-        check_file(mount(location) / "big.bin", big.buffers[0])
+        servers.s3_put(endpoint, key, save(wire.container([big])))
+        check_file(mount(location, "timeout=120") / "big.bin", big.buffers[0])
         assert "404" in refusal(HURRAY, "ls", "s3://models/missing")
         assert "denied" in refusal(
             HURRAY, "ls", location, env=os.environ | {"AWS_SECRET_ACCESS_KEY": "wrong"}
@@ -204,7 +204,7 @@ def test_s3(mount, save, big, tmp_path, monkeypatch):
 
         mounted = mount(location)
         assert read_at(mounted / "big.bin", 0, 10) == big.buffers[0][:10]
-        assert servers.s3_put(endpoint, key, save(wire.container([other_version(big)])))
+        servers.s3_put(endpoint, key, save(wire.container([other_version(big)])))
         with pytest.raises(OSError):
             read_at(mounted / "big.bin", 20 * MIB, 10)
         assert "changed" in mounted.status()["errors"][0]["message"]

@@ -47,15 +47,13 @@ def nginx(folder, root, directives="", tls=None):
 
 
 def s3_put(endpoint, path, file=None):
+    """Tries until it works: for a while after its start, the server fails uploads at random."""
     signature = ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", ":".join(S3_KEYS.values())]
     body = ["-T", file] if file else ["-X", "PUT"]
-    command = ["curl", "-sf", *signature, "-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", *body]
-    return (
-        subprocess.run(
-            [*command, f"{endpoint}/{path}"], capture_output=True, timeout=150
-        ).returncode
-        == 0
-    )
+    command = ["curl", "-s", "-m60", "-o", os.devnull, "-w", "%{http_code}", *signature, *body]
+    command += ["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", f"{endpoint}/{path}"]
+    done = [b"200"] if file else [b"200", b"409"]  # An earlier try may have made the bucket.
+    wait_until(lambda: subprocess.run(command, capture_output=True).stdout in done, 200)
 
 
 @contextlib.contextmanager
@@ -89,6 +87,5 @@ def s3(folder):
         command += [f"-{part}={port}" for part, port in ports.items()]
         stack.enter_context(running(command, folder, ports["s3.port"]))
         endpoint = f"http://127.0.0.1:{ports['s3.port']}"
-        wait_until(lambda: s3_put(endpoint, "models"), 150)
-        wait_until(lambda: s3_put(endpoint, "models/ready", folder / "s3.json"), 150)
+        s3_put(endpoint, "models")
         yield endpoint
