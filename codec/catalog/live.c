@@ -3,12 +3,12 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/inotify.h>
-#include <sys/stat.h>
 
 #include "codec/catalog/container.h"
 #include "codec/catalog/sniff.h"
 #include "codec/catalog/stream.h"
 #include "codec/source/file.h"
+#include "codec/source/growing.h"
 #include "codec/source/zstd.h"
 
 #define PIECE MIB
@@ -94,12 +94,7 @@ static int pump_pipe(struct live *live, struct error *err)
 
 static int catch_up(struct live *live, struct error *err)
 {
-    struct source *source = live->catalog->source;
-    struct stat status;
-    TRY(source_check(source, err));
-    if (fstat(source->fd, &status) != 0)
-        return fail_errno(err, "cannot examine the source");
-    source->size = min_u64(max_u64(source->size, (uint64_t)status.st_size), MAX_SOURCE_SIZE);
+    TRY(growing_source_catch_up(live->catalog->source, err));
     TRY(advance(live, false, err));
     REQUIRE(live->kind == FILE_STREAM, err,
             "a container cannot be followed, as its index comes last; mount it without 'follow'");
@@ -194,7 +189,7 @@ int live_read_pipe(struct catalog *catalog, int fd, const struct open_options *o
     live->pump = pump_pipe;
     fcntl(live->input, F_SETPIPE_SZ, (int)PIECE);
     TRY(cache_open_spool(&options->cache, &spool_fd, &live->limit, err));
-    TRY(file_source_adopt(spool_fd, false, &catalog->source, err));
+    TRY(file_source_adopt(spool_fd, FILE_PRIVATE, &catalog->source, err));
 
     if (!options->live) {
         run(live);
@@ -210,9 +205,11 @@ int live_read_pipe(struct catalog *catalog, int fd, const struct open_options *o
     return err->code ? -1 : 0;
 }
 
-int live_follow_file(struct catalog *catalog, const struct open_options *options, struct error *err)
+int live_follow_file(struct catalog *catalog, int fd, const struct open_options *options,
+                     struct error *err)
 {
     struct live *live;
+    TRY(growing_source_adopt(fd, &catalog->source, err));
     TRY(live_new(catalog, options->rules, &live, err));
 
     live->pump = pump_file;

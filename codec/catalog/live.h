@@ -8,6 +8,6 @@
 int live_read_pipe(struct catalog *catalog, int fd, const struct open_options *options,
                    struct error *err);
 
-/* Watches the catalog's source, a local file, for as long as the catalog lives. */
-int live_follow_file(struct catalog *catalog, const struct open_options *options,
+/* Watches a local file, which it takes over, for as long as the catalog lives. */
+int live_follow_file(struct catalog *catalog, int fd, const struct open_options *options,
                      struct error *err);

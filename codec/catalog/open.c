@@ -98,6 +98,13 @@ int file_identity(int fd, struct short_text *out, struct error *err)
     return fingerprint(span_at(facts, sizeof facts), out, err);
 }
 
+static int read_file_source(struct catalog *catalog, int fd, const struct open_options *options,
+                            struct error *err)
+{
+    TRY(file_source_adopt(fd, options->watch ? FILE_WATCHED : FILE_PINNED, &catalog->source, err));
+    return catalog_read_source(catalog, options, err);
+}
+
 int catalog_open_fd(int fd, const struct open_options *options, struct catalog **out,
                     struct error *err)
 {
@@ -118,9 +125,8 @@ int catalog_open_fd(int fd, const struct open_options *options, struct catalog *
     } else {
         catalog->in_place = true;
         TRY(file_identity(fd, &catalog->version, err));
-        TRY(file_source_adopt(take_fd(&owned), !options->follow, &catalog->source, err));
-        TRY(options->follow ? live_follow_file(catalog, options, err)
-                            : catalog_read_source(catalog, options, err));
+        TRY(options->follow ? live_follow_file(catalog, take_fd(&owned), options, err)
+                            : read_file_source(catalog, take_fd(&owned), options, err));
     }
     *out = TAKE(catalog);
     return 0;

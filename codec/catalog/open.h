@@ -9,6 +9,7 @@ struct open_options {
     struct cache_options cache;
     uint64_t timeout_ms; /* For a remote source. */
     bool follow;         /* The file is a stream that is still being written. */
+    bool watch;          /* The file is FILE_WATCHED. */
     bool live;           /* Do not wait for the end of a pipe. */
 };
 

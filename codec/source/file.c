@@ -1,34 +1,20 @@
 #include "codec/source/file.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
+
+#include "codec/source/pin.h"
 
 #define DROP_STEP (4 * MIB)
 
 struct file_source {
     struct source source;
-    bool pinned;
-    struct timespec modified;
+    struct pin pin;
     char path[]; /* Empty if `source.fd` is open. */
 };
 
-/* Not the change time, which also moves when the file is renamed over or gets a new link. */
-static int check_unchanged(const struct file_source *file, int fd, struct error *err)
-{
-    struct stat now;
-    if (fstat(fd, &now) != 0)
-        return fail_errno(err, "cannot examine the source");
-    if ((uint64_t)now.st_size < file->source.size)
-        return fail(err, EIO, "the file was truncated while in use");
-    if (file->pinned && (now.st_mtim.tv_sec != file->modified.tv_sec ||
-                         now.st_mtim.tv_nsec != file->modified.tv_nsec))
-        return fail(err, ESTALE, "the file was modified while in use");
-    return 0;
-}
-
 static int open_check(struct source *source, struct error *err)
 {
-    return check_unchanged((struct file_source *)source, source->fd, err);
+    return pin_check(&((struct file_source *)source)->pin, source->fd, err);
 }
 
 static int open_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,
@@ -46,7 +32,7 @@ static int closed_lend(struct source *source, size_t size, uint64_t offset, stru
     AUTO(close) int fd = open(file->path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return fail_errno(err, "%s", file->path);
-    if (check_unchanged(file, fd, err) != 0)
+    if (pin_check(&file->pin, fd, err) != 0)
         return fail_within(err, "%s", file->path);
     *loan = (struct loan){.size = size, .fd = take_fd(&fd), .offset = offset};
     return 0;
@@ -60,11 +46,13 @@ static void closed_reclaim(struct source *source, struct loan *loan)
 
 static void file_close(struct source *source)
 {
+    pin_free(&((struct file_source *)source)->pin);
     close_at_exit(&source->fd);
     free(source);
 }
 
-static const struct source_ops open_ops = {
+static const struct source_ops private_ops = {.lend = open_lend, .close = file_close};
+static const struct source_ops pinned_ops = {
     .lend = open_lend,
     .check = open_check,
     .close = file_close,
@@ -75,31 +63,33 @@ static const struct source_ops closed_ops = {
     .close = file_close,
 };
 
-static struct file_source *file_new(const struct stat *status, const char *path)
+static struct file_source *file_new(const struct source_ops *ops, const struct stat *status,
+                                    const char *path)
 {
     size_t path_size = strlen(path) + 1;
     struct file_source *file = allocate_zeroed(1, sizeof *file + path_size);
     if (!file)
         return NULL;
-    source_init(&file->source, *path ? &closed_ops : &open_ops, (uint64_t)status->st_size);
+    source_init(&file->source, ops, (uint64_t)status->st_size);
     file->source.overread = 2 * KIB; /* Less than the page between two small tensors. */
-    file->pinned = true;
-    file->modified = status->st_mtim;
+    pin_init(&file->pin, status);
     memcpy(file->path, path, path_size);
     return file;
 }
 
-int file_source_adopt(int fd, bool pinned, struct source **out, struct error *err)
+int file_source_adopt(int fd, enum file_trust trust, struct source **out, struct error *err)
 {
     AUTO(close) int owned = fd;
     struct stat status;
     if (fstat(fd, &status) != 0)
         return fail_errno(err, "cannot examine the source");
-    struct file_source *file = file_new(&status, "");
+    struct file_source *file =
+        file_new(trust == FILE_PRIVATE ? &private_ops : &pinned_ops, &status, "");
     if (!file)
         return fail_memory(err);
-    file->pinned = pinned;
     file->source.fd = take_fd(&owned);
+    if (trust == FILE_WATCHED)
+        pin_watch(&file->pin, fd);
     *out = &file->source;
     return 0;
 }
@@ -110,7 +100,7 @@ int file_source_by_path(const char *path, struct source **out, struct error *err
     if (stat(path, &status) != 0)
         return fail_errno(err, "%s", path);
     REQUIRE(S_ISREG(status.st_mode), err, "%s: not a regular file", path);
-    struct file_source *file = file_new(&status, path);
+    struct file_source *file = file_new(&closed_ops, &status, path);
     if (!file)
         return fail_memory(err);
     *out = &file->source;

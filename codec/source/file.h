@@ -3,11 +3,16 @@
 
 #include "codec/source/source.h"
 
-/* Takes over `fd`, also on failure. A pinned file must not change: reads then fail with ESTALE.
- * Any other may grow, and its owner raises `size`. */
-int file_source_adopt(int fd, bool pinned, struct source **out, struct error *err);
+enum file_trust {
+    FILE_PRIVATE, /* Nobody else writes to it. Its owner may append, and raises `size`. */
+    FILE_PINNED,  /* Reads fail once it may have changed; see pin.h. */
+    FILE_WATCHED, /* The same, but it outlasts `touch` and `chmod`. For a few long-lived files. */
+};
 
-/* A regular file that is open only while it is read, so that there can be a million of them. */
+/* Takes over `fd`, also on failure. */
+int file_source_adopt(int fd, enum file_trust trust, struct source **out, struct error *err);
+
+/* A pinned file that is open only while it is read, so that there can be a million of them. */
 int file_source_by_path(const char *path, struct source **out, struct error *err);
 
 /* For a long read whose bytes are cached elsewhere: drops the file's pages some way before this

@@ -136,7 +136,7 @@ int decompress_once(struct source **source, struct span identity,
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return fail_errno(err, "%s", path);
-    TRY(file_source_adopt(fd, true, &copy, err));
+    TRY(file_source_adopt(fd, FILE_PINNED, &copy, err));
     source_close(*source);
     *source = copy;
     return 0;

@@ -184,6 +184,7 @@ int mount_options_parse(int argc, char **argv, struct mount_options *options, st
     if (options->location.open.follow && (options->verify || location_is_remote(options->source)))
         return fail(err, EINVAL, "follow is for a local file, and cannot go with verify");
     /* To check a pipe, or to verify it, is to wait for its end. */
+    options->location.open.watch = true;
     options->location.open.live = !options->check_only && !options->verify;
     return 0;
 }

@@ -82,7 +82,7 @@ static int keep_download(struct foreign *foreign, size_t number, struct download
 {
     AUTO(source_close) struct source *file = NULL;
     uint32_t checksum = 0;
-    TRY(file_source_adopt(take_fd(&download->fd), false, &file, err));
+    TRY(file_source_adopt(take_fd(&download->fd), FILE_PRIVATE, &file, err));
     TRY(source_pour(file, file->size, 0,
                     &(struct consumer){.take = add_to_checksum, .context = &checksum}, err));
 

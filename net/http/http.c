@@ -198,5 +198,5 @@ int http_open(struct catalog *catalog, const char *location, const struct open_o
         return 0;
     catalog->advice = "this server ignores ranges, so the whole object was fetched";
     source_close(TAKE(catalog->source));
-    return file_source_adopt(take_fd(&spool), true, &catalog->source, err);
+    return file_source_adopt(take_fd(&spool), FILE_PRIVATE, &catalog->source, err);
 }

@@ -86,7 +86,7 @@ int upload_new(struct store *store, struct span key, struct upload **out, struct
     if (output_open(&upload->output, path, 0666, err) != 0)
         return fail_storing(err);
     TRY(catalog_new(&upload->catalog, err));
-    TRY(file_source_adopt(fcntl(upload->output.fd, F_DUPFD_CLOEXEC, 0), false,
+    TRY(file_source_adopt(fcntl(upload->output.fd, F_DUPFD_CLOEXEC, 0), FILE_PRIVATE,
                           &upload->catalog->source, err));
     TRY(builder_new(upload->catalog, (struct read_rules){0}, &upload->builder, err));
     *out = TAKE(upload);

@@ -1,0 +1,99 @@
+#include "codec/source/pin.h"
+
+#include <sys/inotify.h>
+
+#include "codec/base/io.h"
+#include "codec/source/writers.h"
+
+/* An event comes a moment after the change that it explains, and `touch` closes the file later. */
+#define EXPLANATION_MS 1000
+
+static void remember(struct pin *pin, const struct stat *status)
+{
+    pin->modified = status->st_mtim;
+    pin->changed = status->st_ctim;
+    pin->links = status->st_nlink;
+}
+
+void pin_init(struct pin *pin, const struct stat *status)
+{
+    *pin = (struct pin){.size = (uint64_t)status->st_size, .events = -1};
+    pthread_mutex_init(&pin->mutex, NULL);
+    remember(pin, status);
+}
+
+void pin_watch(struct pin *pin, int fd)
+{
+    AUTO(close) int events = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
+    struct error ignored; /* The next check says the same. */
+    /* A store to a mapped page moves the times only if the page was clean. */
+    if (file_has_writer(fd))
+        fdatasync(fd);
+    if (inotify_add_watch(events, path_of_fd(fd).text,
+                          IN_MODIFY | IN_ATTRIB | IN_MOVE_SELF | IN_OPEN | IN_CLOSE_WRITE) < 0)
+        return;
+    pin_check(pin, fd, &ignored); /* No event explains what happened before the watch. */
+    pin->events = take_fd(&events);
+    pin->local = file_is_local(fd);
+}
+
+void pin_free(struct pin *pin)
+{
+    close_at_exit(&pin->events);
+}
+
+/* Writing through a mapping makes no event of its own. It shows as a writer who closes the file
+ * without having set its attributes just before, as `touch` does. */
+static void read_events(struct pin *pin)
+{
+    struct inotify_event event; /* One on a file has no name after it. */
+    while (pin->events >= 0 && read(pin->events, &event, sizeof event) > 0) {
+        pin->written |= (event.mask & (IN_MODIFY | IN_Q_OVERFLOW)) != 0;
+        pin->writer_left |= event.mask & IN_CLOSE_WRITE && !pin->after_attributes;
+        pin->after_attributes = event.mask & (IN_ATTRIB | IN_MOVE_SELF);
+        pin->attributes_set |= pin->after_attributes;
+    }
+}
+
+static bool same_time(struct timespec a, struct timespec b)
+{
+    return a.tv_sec == b.tv_sec && a.tv_nsec == b.tv_nsec;
+}
+
+/* Reads the events last, so that they cover all that `now` shows. */
+static bool is_harmless(struct pin *pin, int fd, const struct stat *now)
+{
+    bool same_date = same_time(now->st_mtim, pin->modified);
+    if (same_date && same_time(now->st_ctim, pin->changed)) {
+        pin->writer_left = false;
+        return true;
+    }
+    bool being_written = !same_date && file_has_writer(fd);
+    read_events(pin);
+    pin->written |= pin->attributes_set && pin->writer_left;
+    if (pin->written || being_written ||
+        !(pin->attributes_set || (same_date && (pin->local || now->st_nlink != pin->links))))
+        return false;
+    pin->attributes_set = pin->writer_left = false;
+    remember(pin, now);
+    return true;
+}
+
+int pin_check(struct pin *pin, int fd, struct error *err)
+{
+    LOCK(&pin->mutex);
+    for (uint64_t deadline = clock_ms() + (pin->events >= 0 ? EXPLANATION_MS : 0);;) {
+        struct stat now;
+        read_events(pin);
+        if (fstat(fd, &now) != 0)
+            return fail_errno(err, "cannot examine the source");
+        if ((uint64_t)now.st_size < pin->size)
+            return fail(err, EIO, "the file was truncated while in use");
+        if (!pin->written && is_harmless(pin, fd, &now))
+            return 0;
+        pin->written |= clock_ms() >= deadline;
+        if (pin->written)
+            return fail(err, ESTALE, "the file was modified while in use");
+        TRY(wait_ms(1, err));
+    }
+}

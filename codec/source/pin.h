@@ -1,0 +1,31 @@
+/* Tells whether a local file still holds the bytes that it had when it was opened. Its times alone
+ * cannot: `cp -p` puts the modification time back, `touch` moves it, and the change time moves for
+ * `chmod` and `ln` as well. So a change of either must have a harmless explanation. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "codec/base/wait.h"
+
+struct pin {
+    pthread_mutex_t mutex;
+    struct timespec modified, changed;
+    uint64_t size, links;
+    int events; /* An inotify descriptor, or -1. */
+    bool local; /* Nothing can change the file without an event. */
+
+    /* What the events have told since the times were last accepted. */
+    bool written, attributes_set, writer_left;
+    bool after_attributes; /* The latest one was about attributes. */
+};
+
+/* A new pin accepts only that a link is made or removed. */
+void pin_init(struct pin *pin, const struct stat *status);
+/* Makes it accept new times, modes, owners and names too. That takes one of the user's inotify
+ * instances; if there is none left, the pin stays as it is. */
+void pin_watch(struct pin *pin, int fd);
+void pin_free(struct pin *pin);
+
+/* Call it after reading: what was read is old if it succeeds. Fails with EIO if the file has
+ * shrunk, and otherwise with ESTALE, for good. */
+int pin_check(struct pin *pin, int fd, struct error *err);
