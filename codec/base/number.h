@@ -16,6 +16,8 @@ __extension__ typedef unsigned __int128 uint128;
 #define MIB ((uint64_t)1 << 20)
 #define GIB ((uint64_t)1 << 30)
 
+#define NOT_SET UINT64_MAX /* For a number that a user may leave out. */
+
 /* Sizes saturate at UINT64_MAX, which no real size reaches: one test of the result then covers
  * every step that led to it. */
 static inline uint64_t size_add(uint64_t a, uint64_t b)

@@ -3,7 +3,6 @@
 
 #include "codec/values/verify.h"
 #include "fs/cli/settings.h"
-#include "fs/mount/access.h"
 #include "fs/mount/session.h"
 #include "fs/system/service.h"
 
@@ -26,7 +25,8 @@ static const char help[] =
     "  verify                     check buffer contents before mounting\n"
     "  permissive, max_depth=N    mount what can be framed; let composites nest N deep\n"
     "  follow                     go on reading a stream file as it grows\n"
-    "  io=extents|direct|splice   force a data path\n"
+    "  io=PATH                    force a data path: extents, relay, direct or splice\n"
+    "  readahead=SIZE             how far the kernel reads ahead\n"
     "  allow_other, uid=, gid=, umask=, auto_unmount\n"
     "  cache_dir=DIR, cache_size=SIZE, preload, timeout=SECONDS, keys=FILE\n"
     "  ca=FILE, cert=FILE, key=FILE, psk_file=FILE, token_file=FILE\n"
@@ -40,15 +40,15 @@ static const char help[] =
     "See mount.hurray(8).\n";
 
 static int open_source(const struct mount_options *options, struct catalog **catalog,
-                       struct tree_options *tree, struct error *err)
+                       struct access **access, struct error *err)
 {
-    int fd = -1;
+    AUTO(close) int fd = -1;
     bool remote = location_is_remote(options->source);
     if (!remote)
         TRY(open_local(options->source, &fd, err));
-    access_decide(options, fd, tree);
+    TRY(access_new(&options->access, fd, strcmp(options->source, "-") != 0, access, err));
     TRY(remote ? location_open(options->source, &options->location, catalog, err)
-               : catalog_open_fd(fd, &options->location.open, catalog, err));
+               : catalog_open_fd(take_fd(&fd), &options->location.open, catalog, err));
     if ((*catalog)->advice)
         report(options->source, (*catalog)->advice);
     return options->verify
@@ -66,19 +66,20 @@ static void name_source(const char *source, char label[PATH_MAX])
 static int mount_source(const struct mount_options *options, const struct mount_point *point,
                         struct daemon *daemon, struct error *err)
 {
+    AUTO(access_free) struct access *access = NULL;
     AUTO(catalog_free) struct catalog *catalog = NULL;
     AUTO(filesystem_free) struct filesystem *fs = NULL;
-    struct tree_options tree = {.view = options->view};
+    struct filesystem_options setup = options->filesystem;
     char label[PATH_MAX];
-    TRY(open_source(options, &catalog, &tree, err));
+    TRY(open_source(options, &catalog, &access, err));
     if (options->check_only) {
         report(options->source,
                "can be mounted, but -f only checks; to stay attached, use --foreground");
         return 0;
     }
     name_source(options->source, label);
-    TRY(filesystem_new(catalog, tree, point->path, &fs, err));
-    TRY(data_paths_probe(&fs->paths, catalog, options->io, options->location.open.cache.dir, err));
+    setup.label = point->path;
+    TRY(filesystem_new(catalog, access, &setup, &fs, err));
     return session_serve(fs, options, point, label, daemon, err);
 }
 

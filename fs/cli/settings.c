@@ -57,8 +57,8 @@ static int apply_number(const struct setting *setting, struct span value, struct
         return 0;
     }
     if (setting->unit == UNIT_BYTES)
-        return fail(err, EINVAL, "%s takes a size such as 512M or 20G, of at least %s",
-                    setting->name, format_size(setting->lowest).text);
+        return fail(err, EINVAL, "%s takes a size such as 512M, from %s to %s", setting->name,
+                    format_size(setting->lowest).text, format_size(setting->highest).text);
     if (setting->unit == UNIT_OCTAL)
         return fail(err, EINVAL, "%s takes an octal number such as 027", setting->name);
     return fail(err, EINVAL, "%s takes a whole number from %" PRIu64 " to %" PRIu64, setting->name,

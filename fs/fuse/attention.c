@@ -45,21 +45,20 @@ static bool caller_is_leaving(const struct attention *attention, uint64_t waited
 static bool is_unwanted(void *context)
 {
     struct attention *attention = context;
-    struct filesystem *fs = fuse_req_userdata(attention->request);
     uint64_t now = clock_ms();
     if (now < attention->checked_at + CHECK_INTERVAL_MS)
         return false;
-    if (fuse_session_exited(fs->paths.passthrough.session) ||
+    if (fuse_session_exited(attention->session) ||
         caller_is_leaving(attention, now - attention->started_at))
         return true;
     attention->checked_at = now;
     return false;
 }
 
-void attention_begin(struct attention *attention, fuse_req_t request)
+void attention_begin(struct attention *attention, struct fuse_session *session, fuse_req_t request)
 {
     uint64_t now = clock_ms();
-    *attention = (struct attention){request, fuse_req_ctx(request)->pid, now, now};
+    *attention = (struct attention){session, request, fuse_req_ctx(request)->pid, now, now};
     interrupt_set((struct interrupt){is_unwanted, attention});
 }
 

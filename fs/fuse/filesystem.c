@@ -10,20 +10,24 @@ static int describe(void *context, json_t *status, struct error *err)
     return journal_describe(&fs->journal, status, err);
 }
 
-int filesystem_new(struct catalog *catalog, struct tree_options options, const char *label,
-                   struct filesystem **out, struct error *err)
+int filesystem_new(struct catalog *catalog, struct access *access,
+                   const struct filesystem_options *options, struct filesystem **out,
+                   struct error *err)
 {
-    AUTO(free) struct filesystem *fs = NULL;
+    AUTO(filesystem_free) struct filesystem *fs = NULL;
     NEW(fs, 1, err);
     fs->catalog = catalog;
-    fs->journal.label = label;
+    fs->access = access;
+    fs->journal.label = options->label;
     pthread_mutex_init(&fs->journal.mutex, NULL);
+    pthread_mutex_init(&fs->twins.mutex, NULL);
     pthread_mutex_init(&fs->mutex, NULL);
     if ((errno = pthread_key_create(&fs->pipes, pipe_free)))
         return fail_errno(err, "pthread_key_create");
-    options.status = describe;
-    options.context = fs;
-    TRY(tree_new(catalog, &options, &fs->tree, err));
+    TRY(tree_new(catalog, &(struct tree_options){options->view, describe, fs}, &fs->tree, err));
+    TRY(data_paths_probe(&fs->paths, catalog, &options->paths,
+                         (struct relay_reader){on_relay_read, fs}, err));
+    fs->reads = fs->read_bytes = 0; /* Those of the probe were nobody's. */
     *out = TAKE(fs);
     return 0;
 }
@@ -42,7 +46,7 @@ void filesystem_free(struct filesystem *fs)
  */
 void reply_error(fuse_req_t request, const struct error *err)
 {
-    struct filesystem *fs = fuse_req_userdata(request);
+    struct filesystem *fs = filesystem_of(request);
     bool interrupted = err->code == EINTR && !fuse_session_exited(fs->paths.passthrough.session);
     if (err->code != EINTR)
         journal_add(&fs->journal, err);

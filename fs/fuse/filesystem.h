@@ -1,45 +1,63 @@
 /* The state behind the FUSE operations. */
 #pragma once
 
+#include "fs/fuse/access.h"
 #include "fs/fuse/data_path.h"
 #include "fs/fuse/journal.h"
+#include "fs/fuse/twins.h"
 #include "fs/tree/tree.h"
 
 struct filesystem {
     struct data_paths paths; /* First, for its `passthrough`. */
     struct catalog *catalog;
     struct tree *tree;
+    struct access *access;
     struct journal journal;
+    struct twins twins;
     pthread_key_t pipes; /* Each thread's, for splicing. */
 
     pthread_mutex_t mutex;
-    struct map open_files; /* By inode. */
+    struct map open_files; /* By node: an inode, or its twin. */
     _Atomic uint64_t reads, read_bytes;
 };
 
 extern const struct fuse_lowlevel_ops filesystem_operations;
 
-/* Borrows the catalog. `label` names the mount in the log. The data paths are left to be probed. */
-int filesystem_new(struct catalog *catalog, struct tree_options options, const char *label,
-                   struct filesystem **out, struct error *err);
+struct filesystem_options {
+    enum view view;
+    struct path_options paths;
+    const char *label; /* Names the mount in the log. */
+};
+
+/* Borrows the catalog and the access rules, and probes the data paths. */
+int filesystem_new(struct catalog *catalog, struct access *access,
+                   const struct filesystem_options *options, struct filesystem **out,
+                   struct error *err);
 void filesystem_free(struct filesystem *fs);
 DEFINE_AUTO(filesystem_free)
 
 /* The rest is shared by the files of fuse/. */
 
+static inline struct filesystem *filesystem_of(fuse_req_t request)
+{
+    return fuse_req_userdata(request);
+}
+
 /* Until its end, waits on this thread give up if the caller is killed or the daemon told to stop.
  */
 struct attention {
+    struct fuse_session *session;
     fuse_req_t request;
     pid_t caller;
     uint64_t started_at, checked_at;
 };
 
-#define ATTEND(request)                                                                            \
+#define ATTEND_IN(session, request)                                                                \
     __attribute__((cleanup(attention_end))) struct attention attention;                            \
-    attention_begin(&attention, request)
+    attention_begin(&attention, session, request)
+#define ATTEND(request) ATTEND_IN(filesystem_of(request)->paths.passthrough.session, request)
 
-void attention_begin(struct attention *attention, fuse_req_t request);
+void attention_begin(struct attention *attention, struct fuse_session *session, fuse_req_t request);
 void attention_end(struct attention *attention);
 void reply_error(fuse_req_t request, const struct error *err);
 
@@ -49,7 +67,6 @@ void reply_error(fuse_req_t request, const struct error *err);
 struct open_file {
     struct map_entry entry;
     unsigned users;
-
     struct content content;
     struct route route;
 };
@@ -58,8 +75,9 @@ struct open_file {
 struct open_file *open_file_hold(struct filesystem *fs, const struct fuse_file_info *info);
 void open_file_leave(struct filesystem *fs, struct open_file *file);
 void open_file_free(void *file);
-void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info);
-void on_release(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info);
-void on_read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
+void on_open(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info);
+void on_release(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info);
+void on_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
              struct fuse_file_info *info);
+void on_relay_read(void *context, const struct relay_request *read);
 void pipe_free(void *ends);

@@ -1,3 +1,5 @@
+#include <fcntl.h>
+
 #include "fs/fuse/filesystem.h"
 
 void open_file_free(void *file)
@@ -15,18 +17,17 @@ static struct open_file *file_of(const struct fuse_file_info *info)
 
 static void discard(struct filesystem *fs, struct open_file *file)
 {
-    if (file->route.backing_id)
-        passthrough_unregister(&fs->paths.passthrough, file->route.backing_id);
+    data_paths_release(&fs->paths, inode_of_node(file->entry.key), &file->route);
     open_file_free(file);
 }
 
 /* Joins those who have the inode open or, if there are none, offers them `new`, which may be NULL.
  */
-static int join(struct filesystem *fs, uint64_t inode, struct open_file *new,
-                struct open_file **out, struct error *err)
+static int join(struct filesystem *fs, uint64_t node, struct open_file *new, struct open_file **out,
+                struct error *err)
 {
     LOCK(&fs->mutex);
-    *out = map_find(&fs->open_files, inode);
+    *out = map_find(&fs->open_files, node);
     if (!*out && new) {
         TRY(map_add(&fs->open_files, &new->entry, err));
         *out = new;
@@ -55,15 +56,19 @@ void open_file_leave(struct filesystem *fs, struct open_file *file)
         discard(fs, file);
 }
 
-static int prepare(struct filesystem *fs, uint64_t inode, struct open_file **out, struct error *err)
+static int prepare(struct filesystem *fs, uint64_t node, int flags, struct open_file **out,
+                   struct error *err)
 {
     AUTO(open_file_free) struct open_file *file = NULL;
+    uint64_t inode = inode_of_node(node);
+    bool changing = tree_is_changing(fs->tree, inode);
+    bool through_us = changing || flags & O_DIRECT || node != inode;
     struct error fallback;
     NEW(file, 1, err);
     /* A snapshot is listed too, to be freed after an unmount, but under a key that no inode has. */
-    file->entry.key = tree_is_changing(fs->tree, inode) ? ~(uintptr_t)file : inode;
+    file->entry.key = changing ? ~(uintptr_t)file : node;
     TRY(tree_open(fs->tree, inode, &file->content, err));
-    if (data_paths_choose(&fs->paths, inode, file->content.regions, &file->route, &fallback) != 0) {
+    if (data_paths_choose(&fs->paths, inode, &file->content, through_us, &file->route, &fallback)) {
         error_prefix(&fallback, "a file takes the %s path instead",
                      data_path_name(file->route.path));
         journal_add(&fs->journal, &fallback);
@@ -72,48 +77,68 @@ static int prepare(struct filesystem *fs, uint64_t inode, struct open_file **out
     return 0;
 }
 
-static int acquire(struct filesystem *fs, uint64_t inode, struct open_file **out, struct error *err)
+static int acquire(struct filesystem *fs, uint64_t node, int flags, struct open_file **out,
+                   struct error *err)
 {
     struct open_file *new;
-    TRY(join(fs, inode, NULL, out, err));
+    TRY(join(fs, node, NULL, out, err));
     if (*out)
         return 0;
-    TRY(prepare(fs, inode, &new, err));
+    TRY(prepare(fs, node, flags, &new, err));
     int result = join(fs, new->entry.key, new, out, err);
     if (*out != new)
         discard(fs, new);
     return result;
 }
 
-void on_open(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
+/* Returns whether the opener has got the file. */
+static bool reply_open(fuse_req_t request, fuse_ino_t node, struct open_file *file,
+                       struct fuse_file_info *info)
 {
-    struct filesystem *fs = fuse_req_userdata(request);
-    struct open_file *file;
+    struct filesystem *fs = filesystem_of(request);
+    pid_t opener = fuse_req_ctx(request)->pid;
+    bool second_try = info->flags & O_DIRECT && twins_withdraw(&fs->twins, opener, node);
     struct error err;
-    ATTEND(request);
-    if (acquire(fs, inode, &file, &err) != 0) {
-        reply_error(request, &err);
-        return;
+    if (info->flags & O_DIRECT && file->route.backing_id) {
+        /* overlayfs, which opens with O_NOATIME, would not try again. */
+        bool hopeless = second_try || info->flags & O_NOATIME;
+        if (!hopeless)
+            twins_offer(&fs->twins, opener, node);
+        fuse_reply_err(request, hopeless ? EINVAL : ESTALE);
+        return false;
     }
     /* This is our only chance to notice a changed source for a file that the kernel serves. */
     if (file->route.backing_id && source_check(fs->catalog->source, &err) != 0) {
-        open_file_leave(fs, file);
         reply_error(request, &err);
-        return;
+        return false;
     }
     fs->paths.opens[file->route.path]++;
     info->fh = (uintptr_t)file;
-    info->direct_io = tree_is_changing(fs->tree, inode);
+    info->direct_io = tree_is_changing(fs->tree, inode_of_node(node));
     info->keep_cache = !info->direct_io;
     info->noflush = 1;
-    if ((file->route.backing_id ? passthrough_reply_open(request, info, file->route.backing_id)
-                                : fuse_reply_open(request, info)) != 0)
+    return (file->route.backing_id ? passthrough_reply_open(request, info, file->route.backing_id)
+                                   : fuse_reply_open(request, info)) == 0;
+}
+
+void on_open(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
+{
+    struct filesystem *fs = filesystem_of(request);
+    const struct fuse_ctx *opener = fuse_req_ctx(request);
+    struct open_file *file;
+    struct error err;
+    ATTEND(request);
+    if (!access_admits(fs->access, opener->uid, opener->gid))
+        fuse_reply_err(request, EACCES);
+    else if (acquire(fs, node, info->flags, &file, &err) != 0)
+        reply_error(request, &err);
+    else if (!reply_open(request, node, file, info))
         open_file_leave(fs, file);
 }
 
-void on_release(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
+void on_release(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
 {
-    (void)inode;
-    open_file_leave(fuse_req_userdata(request), file_of(info));
+    (void)node;
+    open_file_leave(filesystem_of(request), file_of(info));
     fuse_reply_err(request, 0);
 }

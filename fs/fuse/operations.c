@@ -7,7 +7,7 @@
 
 static struct tree *tree_of(fuse_req_t request)
 {
-    return ((struct filesystem *)fuse_req_userdata(request))->tree;
+    return filesystem_of(request)->tree;
 }
 
 static void on_init(void *user_data, struct fuse_conn_info *connection)
@@ -16,6 +16,7 @@ static void on_init(void *user_data, struct fuse_conn_info *connection)
     connection->want |= connection->capable & FUSE_CAP_SPLICE_WRITE;
     connection->want &= ~(unsigned)(FUSE_CAP_SPLICE_READ | FUSE_CAP_AUTO_INVAL_DATA);
     connection->max_write = LARGEST_READ; /* The kernel has one limit for both directions. */
+    connection->max_readahead = (unsigned)min_u64(connection->max_readahead, fs->paths.readahead);
     connection->max_background = 64;
     connection->congestion_threshold = 64;
     passthrough_negotiate(&fs->paths.passthrough, connection);
@@ -23,36 +24,42 @@ static void on_init(void *user_data, struct fuse_conn_info *connection)
 
 /* Lookup, getattr and readdirplus all take their attributes from here: if they differed, the kernel
  * would drop the pages under a live mapping. */
-static int describe_entry(struct tree *tree, uint64_t inode, struct fuse_entry_param *entry,
+static int describe_entry(struct filesystem *fs, uint64_t inode, struct fuse_entry_param *entry,
                           struct error *err)
 {
+    bool changing = !tree_is_folder(inode) && tree_is_changing(fs->tree, inode);
     entry->ino = inode;
     entry->entry_timeout = FOREVER;
-    entry->attr_timeout = !tree_is_folder(inode) && tree_is_changing(tree, inode) ? 0 : FOREVER;
-    return tree_stat(tree, inode, &entry->attr, err);
+    entry->attr_timeout = changing ? 0 : access_can_change(fs->access) ? ACCESS_SECONDS : FOREVER;
+    TRY(tree_stat(fs->tree, inode, &entry->attr, err));
+    access_apply(fs->access, &entry->attr);
+    return 0;
 }
 
 static void on_lookup(fuse_req_t request, fuse_ino_t folder, const char *name)
 {
-    struct tree *tree = tree_of(request);
-    struct fuse_entry_param entry = {.entry_timeout = tree_is_changing(tree, folder) ? 0 : FOREVER};
+    struct filesystem *fs = filesystem_of(request);
+    struct fuse_entry_param entry = {.entry_timeout =
+                                         tree_is_changing(fs->tree, folder) ? 0 : FOREVER};
     struct error err;
     uint64_t inode;
     ATTEND(request);
-    if (tree_lookup(tree, folder, name, &inode, &err) ||
-        (inode && describe_entry(tree, inode, &entry, &err)))
+    if (tree_lookup(fs->tree, folder, name, &inode, &err) ||
+        (inode && describe_entry(fs, inode, &entry, &err))) {
         reply_error(request, &err);
-    else
-        fuse_reply_entry(request, &entry);
+        return;
+    }
+    twins_amend_entry(&fs->twins, fuse_req_ctx(request)->pid, &entry);
+    fuse_reply_entry(request, &entry);
 }
 
-static void on_getattr(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
+static void on_getattr(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
 {
     struct fuse_entry_param entry = {0};
     struct error err;
     (void)info;
     ATTEND(request);
-    if (describe_entry(tree_of(request), inode, &entry, &err) != 0)
+    if (describe_entry(filesystem_of(request), inode_of_node(node), &entry, &err) != 0)
         reply_error(request, &err);
     else
         fuse_reply_attr(request, &entry.attr, entry.attr_timeout);
@@ -76,7 +83,7 @@ static size_t add_entry(fuse_req_t request, bool plus, const struct entry *entry
     if (!plus)
         return fuse_add_direntry(request, out, room, entry->name, &bare.attr, (off_t)entry->next);
     bool described = !tree_is_costly(entry->inode) &&
-                     describe_entry(tree_of(request), entry->inode, &full, &ignored) == 0;
+                     describe_entry(filesystem_of(request), entry->inode, &full, &ignored) == 0;
     return fuse_add_direntry_plus(request, out, room, entry->name, described ? &full : &bare,
                                   (off_t)entry->next);
 }
@@ -123,7 +130,7 @@ static void on_readdirplus(fuse_req_t request, fuse_ino_t folder, size_t room, o
 
 static void on_statfs(fuse_req_t request, fuse_ino_t inode)
 {
-    const struct catalog *catalog = ((struct filesystem *)fuse_req_userdata(request))->catalog;
+    const struct catalog *catalog = filesystem_of(request)->catalog;
     (void)inode;
     fuse_reply_statfs(request, &(struct statvfs){
                                    .f_bsize = 4096,
@@ -134,12 +141,12 @@ static void on_statfs(fuse_req_t request, fuse_ino_t inode)
                                });
 }
 
-static void on_getxattr(fuse_req_t request, fuse_ino_t inode, const char *name, size_t room)
+static void on_getxattr(fuse_req_t request, fuse_ino_t node, const char *name, size_t room)
 {
     AUTO_BYTES struct bytes value = {0};
     struct error err;
     bool found;
-    if (tree_attribute(tree_of(request), inode, name, &value, &found, &err) != 0)
+    if (tree_attribute(tree_of(request), inode_of_node(node), name, &value, &found, &err) != 0)
         reply_error(request, &err);
     else if (name && !found)
         fuse_reply_err(request, ENODATA);
@@ -151,9 +158,9 @@ static void on_getxattr(fuse_req_t request, fuse_ino_t inode, const char *name, 
         fuse_reply_buf(request, (const char *)value.data, value.size);
 }
 
-static void on_listxattr(fuse_req_t request, fuse_ino_t inode, size_t room)
+static void on_listxattr(fuse_req_t request, fuse_ino_t node, size_t room)
 {
-    on_getxattr(request, inode, NULL, room);
+    on_getxattr(request, node, NULL, room);
 }
 
 const struct fuse_lowlevel_ops filesystem_operations = {

@@ -14,7 +14,7 @@ struct backing_map {
 #define BACKING_OPEN _IOW(229, 1, struct backing_map)
 #define BACKING_CLOSE _IOW(229, 2, uint32_t)
 
-enum { STACK_DEPTH = 2 }; /* The backing files are in EROFS, which lies on another filesystem. */
+enum { STACK_DEPTH = 1 }; /* The kernel allows two levels, and overlayfs needs the other. */
 
 /* libfuse's own call wants a request, and there is none when a mount is probed. */
 int passthrough_register(const struct passthrough *passthrough, int fd, int *id, struct error *err)
@@ -24,8 +24,8 @@ int passthrough_register(const struct passthrough *passthrough, int fd, int *id,
     if (*id > 0)
         return 0;
     *id = 0;
-    return fail_errno(
-        err, "no FUSE passthrough (it needs Linux 6.9, CAP_SYS_ADMIN and an unstacked source)");
+    return fail_errno(err, "no FUSE passthrough (it needs Linux 6.9, CAP_SYS_ADMIN, and backing "
+                           "files on an unstacked filesystem)");
 }
 
 void passthrough_unregister(const struct passthrough *passthrough, int id)

@@ -5,9 +5,13 @@
 #include "codec/source/file.h"
 #include "fs/fuse/filesystem.h"
 
+#define PAGE (4 * KIB)
 #define PIPE_SIZE MIB
 #define SMALLEST_SPLICE (32 * KIB)
+#define LARGEST_SPLICE (PIPE_SIZE - 16 * KIB) /* The header needs room too. */
 #define LONG_READ (16 * MIB)
+
+enum { MOST_LOANS = 4 };
 
 void pipe_free(void *ends)
 {
@@ -40,14 +44,12 @@ static int *take_pipe(struct filesystem *fs)
 static bool reply_spliced(struct filesystem *fs, fuse_req_t request, const struct loan *loan)
 {
     AUTO(pipe_free) int *ends = take_pipe(fs);
-    struct error ignored;
     off_t offset = (off_t)loan->offset;
-    for (ssize_t done = 0, moved; done < (ssize_t)loan->size; done += moved)
-        if (!ends ||
-            (moved = splice(loan->fd, &offset, ends[1], NULL, loan->size - (size_t)done, 0)) <= 0)
-            return false;
-    if (!ends || source_check(loan->lender, &ignored) != 0)
+    if (!ends)
         return false;
+    for (ssize_t done = 0, moved; done < (ssize_t)loan->size; done += moved)
+        if ((moved = splice(loan->fd, &offset, ends[1], NULL, loan->size - (size_t)done, 0)) <= 0)
+            return false;
 
     struct fuse_bufvec data = {
         .count = 1,
@@ -57,62 +59,144 @@ static bool reply_spliced(struct filesystem *fs, fuse_req_t request, const struc
     return true;
 }
 
-static struct region piece_of(const struct filesystem *fs, const struct open_file *file,
-                              size_t size, uint64_t offset)
+/* A pipe holds pages, not copies, so a file that others can write to could change after any check.
+ */
+static bool can_splice(const struct loan *loan)
 {
-    struct region piece = regions_piece(file->content.regions, size, offset);
-    if (piece.source == fs->paths.source && file->route.path == PATH_DIRECT)
+    return loan->size >= SMALLEST_SPLICE && loan->size <= LARGEST_SPLICE && !loan->data &&
+           !loan->lender->ops->check;
+}
+
+struct reading {
+    const struct regions *file;
+    bool direct;
+    uint64_t size, offset;
+    size_t padding; /* Zeros to follow, to the end of a page. */
+};
+
+static struct region piece_of(const struct filesystem *fs, const struct reading *reading,
+                              size_t done)
+{
+    struct region piece =
+        regions_piece(reading->file, reading->size - done, reading->offset + done);
+    if (piece.source == fs->paths.source && reading->direct)
         piece.source = fs->paths.direct;
     return piece;
 }
 
-static int reply_range(struct filesystem *fs, fuse_req_t request, const struct open_file *file,
-                       size_t size, uint64_t offset, struct error *err)
-{
-    AUTO_LOAN struct loan loan = {0};
-    struct region piece = piece_of(fs, file, size, offset);
-    if (piece.source) {
-        TRY(source_lend(piece.source, piece.size, piece.offset, &loan, err));
-        if (offset >= LONG_READ)
-            file_drop_behind(piece.source, piece.size, piece.offset);
-    } else {
-        loan = (struct loan){.size = piece.size, .data = piece.data};
-    }
-    if (loan.size == size && loan.data) {
-        fuse_reply_buf(request, (const char *)loan.data, size);
-        return 0;
-    }
-    if (loan.size == size && size >= SMALLEST_SPLICE && reply_spliced(fs, request, &loan))
-        return 0;
+/* What sources lend from memory is sent from where it lies, and the rest from one copy. */
+struct reply {
+    struct loan loans[MOST_LOANS];
+    uint8_t *copy;
+    struct iovec parts[MOST_LOANS + 2];
+    int count;
+    size_t size;
+};
 
-    AUTO(free) char *copy = NULL;
-    NEW_RAW(copy, size, err);
-    TRY(piece.source ? source_finish_read(piece.source, &loan, copy, piece.size, piece.offset, err)
-                     : region_read(&piece, copy, err));
-    for (size_t done = piece.size; done < size; done += piece.size) {
-        piece = piece_of(fs, file, size - done, offset + done);
-        TRY(region_read(&piece, copy + done, err));
-    }
-    fuse_reply_buf(request, copy, size);
+static void reply_free(struct reply *reply)
+{
+    for (size_t i = 0; i < MOST_LOANS; i++)
+        loan_end(&reply->loans[i]);
+    free(reply->copy);
+}
+
+static void reply_add(struct reply *reply, const void *data, size_t size)
+{
+    reply->parts[reply->count++] = (struct iovec){(void *)data, size};
+    reply->size += size;
+}
+
+static int borrow(const struct region *piece, struct loan *loan, struct error *err)
+{
+    if (piece->source)
+        return source_lend(piece->source, piece->size, piece->offset, loan, err);
+    *loan = (struct loan){.size = piece->size, .data = piece->data};
     return 0;
 }
 
-void on_read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
+/* `loan` is what was lent of the first piece. */
+static int copy_rest(const struct filesystem *fs, const struct reading *reading, struct loan *loan,
+                     struct reply *reply, struct error *err)
+{
+    size_t size = reading->size - reply->size;
+    struct region piece = piece_of(fs, reading, reply->size);
+    NEW_RAW(reply->copy, size, err);
+    TRY(piece.source
+            ? source_finish_read(piece.source, loan, reply->copy, piece.size, piece.offset, err)
+            : region_read(&piece, reply->copy, err));
+    for (size_t done = piece.size; done < size; done += piece.size) {
+        piece = piece_of(fs, reading, reply->size + done);
+        TRY(region_read(&piece, reply->copy + done, err));
+    }
+    reply_add(reply, reply->copy, size);
+    return 0;
+}
+
+static int reply_range(struct filesystem *fs, fuse_req_t request, const struct reading *reading,
+                       struct error *err)
+{
+    static const uint8_t zeros[PAGE];
+    __attribute__((cleanup(reply_free))) struct reply reply = {0};
+    for (struct loan *loan = reply.loans; reply.size < reading->size; loan++) {
+        struct region piece = piece_of(fs, reading, reply.size);
+        TRY(borrow(&piece, loan, err));
+        if (piece.source && reading->offset >= LONG_READ)
+            file_drop_behind(piece.source, piece.size, piece.offset);
+        if (loan->size == reading->size + reading->padding && can_splice(loan) &&
+            reply_spliced(fs, request, loan))
+            return 0;
+        if (loan->data && loan < &reply.loans[MOST_LOANS - 1])
+            reply_add(&reply, loan->data, loan->size);
+        else
+            TRY(copy_rest(fs, reading, loan, &reply, err));
+    }
+    reply_add(&reply, zeros, reading->padding);
+    fuse_reply_iov(request, reply.parts, reply.count);
+    return 0;
+}
+
+static struct reading reading_of(const struct regions *file, bool direct, size_t size,
+                                 uint64_t offset)
+{
+    uint64_t end = file->source.size;
+    return (struct reading){file, direct, min_u64(size, end - min_u64(end, offset)), offset, 0};
+}
+
+static void count_read(struct filesystem *fs, const struct reading *reading)
+{
+    fs->reads++;
+    fs->read_bytes += reading->size;
+}
+
+void on_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
              struct fuse_file_info *info)
 {
-    struct filesystem *fs = fuse_req_userdata(request);
+    struct filesystem *fs = filesystem_of(request);
     struct open_file *file = open_file_hold(fs, info);
-    uint64_t end = file->content.regions->source.size;
+    struct reading reading =
+        reading_of(file->content.regions, file->route.path == PATH_DIRECT, size, (uint64_t)offset);
     struct error err;
-    size = min_u64(size, end - min_u64(end, (uint64_t)offset));
-    if (!tree_is_changing(fs->tree, inode)) { /* Looking at the counters should not move them. */
-        fs->reads++;
-        fs->read_bytes += size;
-    }
+    /* Looking at the counters should not move them. */
+    if (!tree_is_changing(fs->tree, inode_of_node(node)))
+        count_read(fs, &reading);
     ATTEND(request);
-    if (!size)
-        fuse_reply_buf(request, NULL, 0);
-    else if (reply_range(fs, request, file, size, (uint64_t)offset, &err) != 0)
+    if (reply_range(fs, request, &reading, &err) != 0)
         reply_error(request, &err);
     open_file_leave(fs, file);
+}
+
+/* EROFS has one error for every cause. */
+void on_relay_read(void *context, const struct relay_request *read)
+{
+    struct filesystem *fs = context;
+    struct reading reading = reading_of(read->file, read->direct, read->size, read->offset);
+    struct error err;
+    reading.padding = min_u64(read->size - reading.size, PAGE);
+    count_read(fs, &reading);
+    ATTEND_IN(read->session, read->request);
+    if (reply_range(fs, read->request, &reading, &err) == 0)
+        return;
+    if (err.code != EINTR)
+        journal_add(&fs->journal, &err);
+    fuse_reply_err(read->request, EIO);
 }

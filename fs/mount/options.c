@@ -112,8 +112,10 @@ static int choose(const char *option, const char *given, const char *const *choi
     for (*chosen = 0; *chosen < count; ++*chosen)
         if (!given || strcmp(given, choices[*chosen]) == 0)
             return 0;
-    return fail(err, EINVAL, "%s is %s, %s%s%s or %s, not '%s'", option, choices[0], choices[1],
-                count > 3 ? ", " : "", count > 3 ? choices[2] : "", choices[count - 1], given);
+    AUTO_BYTES struct bytes list = {0};
+    for (unsigned i = 0; i < count; i++)
+        bytes_printf(&list, "%s%s", i == 0 ? "" : i + 1 < count ? ", " : " or ", choices[i]);
+    return fail(err, EINVAL, "%s is %.*s, not '%s'", option, SPAN_FORMAT(bytes_span(&list)), given);
 }
 
 static int apply_options(bool sloppy, struct mount_options *options, struct error *err)
@@ -121,7 +123,8 @@ static int apply_options(bool sloppy, struct mount_options *options, struct erro
     static const char *const views[] = {
         [VIEW_NONE] = "tree", [VIEW_NPY] = "npy", [VIEW_SAFETENSORS] = "safetensors"};
     const char *const paths[] = {data_path_name(PATH_AUTO), data_path_name(PATH_EXTENTS),
-                                 data_path_name(PATH_DIRECT), data_path_name(PATH_SPLICE)};
+                                 data_path_name(PATH_RELAY), data_path_name(PATH_DIRECT),
+                                 data_path_name(PATH_SPLICE)};
     const char *io = NULL;
     const char *view = NULL;
     unsigned chosen;
@@ -130,13 +133,15 @@ static int apply_options(bool sloppy, struct mount_options *options, struct erro
         {"verify", .flag = &options->verify},
         {"follow", .flag = &options->location.open.follow},
         {"preload", .flag = &options->location.open.cache.preload},
-        {"allow_other", .flag = &options->allow_other},
+        {"allow_other", .flag = &options->access.allow_other},
         {"remount", .flag = &options->remount},
         {"io", .text = &io},
+        {"readahead", .number = &options->filesystem.paths.readahead, .unit = UNIT_BYTES,
+         .highest = GIB},
         {"view", .text = &view},
-        {"uid", .number = &options->uid, .highest = UINT32_MAX - 1},
-        {"gid", .number = &options->gid, .highest = UINT32_MAX - 1},
-        {"umask", .number = &options->umask, .unit = UNIT_OCTAL, .highest = 0777},
+        {"uid", .number = &options->access.uid, .highest = UINT32_MAX - 1},
+        {"gid", .number = &options->access.gid, .highest = UINT32_MAX - 1},
+        {"umask", .number = &options->access.umask, .unit = UNIT_OCTAL, .highest = 0777},
     };
     struct settings settings = {0};
     settings_add(&settings, own, COUNT_OF(own));
@@ -144,9 +149,9 @@ static int apply_options(bool sloppy, struct mount_options *options, struct erro
     if (options->list.size)
         TRY(parse_list((char *)options->list.data, &settings, sloppy, &options->for_libfuse, err));
     TRY(choose("io", io, paths, COUNT_OF(paths), &chosen, err));
-    options->io = chosen;
+    options->filesystem.paths.forced = chosen;
     TRY(choose("view", view, views, COUNT_OF(views), &chosen, err));
-    options->view = chosen;
+    options->filesystem.view = chosen;
     return 0;
 }
 
@@ -160,7 +165,8 @@ int mount_options_parse(int argc, char **argv, struct mount_options *options, st
     };
 
     bool sloppy = false;
-    options->uid = options->gid = options->umask = NOT_SET;
+    options->access.uid = options->access.gid = options->access.umask = NOT_SET;
+    options->filesystem.paths.readahead = NOT_SET;
     for (int flag; (flag = getopt_long(argc, argv, ":o:t:sfnvrwhV", long_flags, NULL)) != -1;) {
         if (flag == '?' || flag == ':')
             return fail_flag(flag, argv, err);

@@ -1,19 +1,15 @@
 /* The command line of mount.hurray, which is that of a mount(8) helper. */
 #pragma once
 
-#include "fs/fuse/data_path.h"
-#include "fs/tree/tree.h"
+#include "fs/fuse/filesystem.h"
 #include "net/location.h"
-
-#define NOT_SET UINT64_MAX
 
 struct mount_options {
     const char *source, *mount_point;
     struct location_options location;
-    bool check_only, verbose, foreground, verify, allow_other, remount, help, version;
-    enum data_path io;
-    enum view view;
-    uint64_t uid, gid, umask; /* Or NOT_SET. */
+    bool check_only, verbose, foreground, verify, remount, help, version;
+    struct filesystem_options filesystem;
+    struct access_rules access;
     struct bytes list;        /* Of every -o, cut up. Text options point into it. */
     struct bytes for_libfuse; /* Options to pass on, each after a comma. */
 };

@@ -5,8 +5,7 @@
 #include <sys/mman.h>
 #include <syslog.h>
 
-#include "codec/base/parallel.h"
-#include "fs/fuse/readahead.h"
+#include "fs/system/readahead.h"
 #include "fs/system/service.h"
 
 /* Reads may wait for a server, and a listing must find a thread all the same. */
@@ -23,7 +22,7 @@ static int new_session(struct filesystem *fs, const struct mount_options *option
 {
     AUTO_BYTES struct bytes list = {0};
     bytes_printf(&list, "-oro,nosuid,nodev,default_permissions,subtype=hurray%s%.*s,fsname=",
-                 options->allow_other ? ",allow_other" : "",
+                 options->access.allow_other ? ",allow_other" : "",
                  SPAN_FORMAT(bytes_span(&options->for_libfuse)));
     for (const char *c = label; *c; c++)
         bytes_printf(&list, "%s%c", *c == ',' || *c == '\\' ? "\\" : "", *c);
@@ -67,13 +66,6 @@ static int answer_init(struct fuse_session *session, struct error *err)
                : fail(err, EIO, "the kernel did not start the FUSE session");
 }
 
-/* Requests in flight are what spreads decoding over the cores. A remote source has its own
- * prefetch, which knows a sequence from a page fault. */
-static uint64_t readahead_size(const struct filesystem *fs)
-{
-    return fs->catalog->source->fd < 0 ? MIB : max_u64(2 * MIB, processor_count() * MIB / 2);
-}
-
 static int run_loop(struct fuse_session *session, struct fuse_loop_config *config,
                     struct error *err)
 {
@@ -106,8 +98,8 @@ int session_serve(struct filesystem *fs, const struct mount_options *options,
     TRY(passthrough_prepare(&fs->paths.passthrough, session, err));
     TRY(answer_init(session, err));
     TRY(data_paths_confirm(&fs->paths, err));
-    if (point->fd < 0)
-        readahead_set_mount(point->path, readahead_size(fs));
+    fs->paths.readahead = point->fd < 0 ? readahead_set_mount(point->path, fs->paths.readahead)
+                                        : min_u64(fs->paths.readahead, DEFAULT_READAHEAD);
 
     char line[2 * PATH_MAX];
     char printable[sizeof line];

@@ -63,7 +63,8 @@ void service_tune_memory(void)
 
 static bool is_needed(cap_value_t capability)
 {
-    return capability == CAP_SYS_ADMIN || capability == CAP_DAC_READ_SEARCH;
+    return capability == CAP_SYS_ADMIN || capability == CAP_DAC_READ_SEARCH ||
+           capability == CAP_LEASE;
 }
 
 int service_drop_privileges(struct error *err)

@@ -12,7 +12,7 @@ uint64_t service_raise_file_limit(void);
 /* Keeps freed buffers for the next request, rather than faulting new pages in for each. */
 void service_tune_memory(void);
 
-/* Gives up, for good, every capability but CAP_DAC_READ_SEARCH (to open the source again) and
- * CAP_SYS_ADMIN (to mount, and to give the kernel backing files). Call it before any thread starts.
- */
+/* Gives up, for good, every capability but CAP_DAC_READ_SEARCH (to open the source again),
+ * CAP_LEASE (to tell whether someone is writing to it) and CAP_SYS_ADMIN (to mount, and to give the
+ * kernel backing files). Call it before any thread starts. */
 int service_drop_privileges(struct error *err);

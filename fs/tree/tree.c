@@ -100,7 +100,7 @@ void content_close(struct content *content)
 
 static int file_size(struct tree *tree, uint64_t inode, uint64_t *size, struct error *err)
 {
-    __attribute__((cleanup(content_close))) struct content content = {0};
+    AUTO_CONTENT struct content content = {0};
     struct node node = node_of(inode);
     if (node.kind == NODE_NPY)
         return npy_size(tree, node.index, size, err);
@@ -117,18 +117,14 @@ static int file_size(struct tree *tree, uint64_t inode, uint64_t *size, struct e
 
 int tree_stat(struct tree *tree, uint64_t inode, struct stat *status, struct error *err)
 {
-    const struct tree_options *options = &tree->options;
     struct timespec time = {.tv_sec = tree->catalog->modified};
     uint64_t size = 0;
     if (!tree_is_folder(inode))
         TRY(file_size(tree, inode, &size, err));
     *status = (struct stat){
         .st_ino = inode,
-        .st_mode = tree_is_folder(inode) ? S_IFDIR | options->mode | options->mode >> 2
-                                         : S_IFREG | options->mode,
+        .st_mode = tree_is_folder(inode) ? S_IFDIR : S_IFREG,
         .st_nlink = 1, /* For a folder this tells find(1) that subfolders are not counted. */
-        .st_uid = options->uid,
-        .st_gid = options->gid,
         .st_size = (off_t)size,
         .st_blksize = PREFERRED_READ,
         .st_blocks = (blkcnt_t)divide_up(size, 512),

@@ -13,9 +13,6 @@ enum view { VIEW_NONE, VIEW_NPY, VIEW_SAFETENSORS };
 
 struct tree_options {
     enum view view; /* What the root shows. */
-    uid_t uid;
-    gid_t gid;
-    mode_t mode; /* Of files: read bits only. */
     /* Fills in status.json. */
     int (*status)(void *context, json_t *status, struct error *);
     void *context;
@@ -41,6 +38,7 @@ struct entry {
 /* The first entry at or after `offset`, which starts at 0 and is stable. */
 int tree_next(struct tree *tree, uint64_t folder, uint64_t offset, struct entry *entry,
               struct error *err);
+/* Leaves the owner and the permissions to the caller. */
 int tree_stat(struct tree *tree, uint64_t inode, struct stat *status, struct error *err);
 
 bool tree_is_folder(uint64_t inode);
@@ -57,6 +55,7 @@ struct content {
 
 int tree_open(struct tree *tree, uint64_t inode, struct content *out, struct error *err);
 void content_close(struct content *content);
+#define AUTO_CONTENT __attribute__((cleanup(content_close)))
 
 /* Appends the value of an extended attribute; `found` tells if it has one. With a NULL name,
  * appends all names, each with a NUL. */

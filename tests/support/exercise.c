@@ -105,7 +105,7 @@ int exercise_catalog(struct catalog *catalog, uint32_t *digest, struct error *er
 {
     AUTO(tree_free) struct tree *tree = NULL;
     uint64_t views;
-    TRY(tree_new(catalog, &(struct tree_options){.mode = 0444, .status = no_status}, &tree, err));
+    TRY(tree_new(catalog, &(struct tree_options){.status = no_status}, &tree, err));
     struct walk walk = {.tree = tree, .last_failure = err};
     TRY(walk_folder(&walk, ROOT_INODE, err));
     TRY(tree_lookup(tree, ROOT_INODE, ".views", &views, err));

@@ -1,0 +1,154 @@
+#include "fs/erofs/relay.h"
+
+#include "codec/base/sort.h"
+#include "fs/erofs/images.h"
+
+#define SAMPLE_KEY 0 /* No inode has this number. */
+
+struct record {
+    struct map_entry entry;
+    uint64_t start; /* In the device. */
+    struct content content;
+    bool direct;
+};
+
+struct range {
+    uint64_t start;
+    const struct record *record;
+};
+
+struct relay {
+    struct relay_reader reader;
+    struct device *device;
+    struct images *images;
+    pthread_mutex_t mutex; /* Never held while the kernel is waited for. */
+    struct map records;
+    struct bytes ranges; /* struct range, in order. */
+    uint64_t end;
+};
+
+static void record_free(void *record)
+{
+    content_close(&((struct record *)record)->content);
+    free(record);
+}
+
+static int add_record(struct relay *relay, uint64_t key, struct content *content,
+                      struct record **out, struct error *err)
+{
+    AUTO(free) struct record *record = NULL;
+    uint64_t size = round_up(content->regions->source.size, EROFS_BLOCK);
+    if (!range_fits(relay->end, size, EROFS_MAX_DEVICE))
+        return fail(err, EFBIG, "the relay holds files of %s in all",
+                    format_size(EROFS_MAX_DEVICE).text);
+    if (relay->records.count == MAX_IMAGE_FILES)
+        return fail(err, EMFILE, "the relay holds %d files", MAX_IMAGE_FILES);
+    NEW(record, 1, err);
+    record->entry.key = key;
+    record->start = relay->end;
+    record->content = *content;
+    TRY(map_add(&relay->records, &record->entry, err));
+    content->borrowed = true;
+    relay->end += size;
+    struct range range = {record->start, record};
+    LIST_ADD(&relay->ranges, range);
+    *out = TAKE(record);
+    return 0;
+}
+
+static int enter(struct relay *relay, uint64_t key, struct content *content, bool direct,
+                 struct erofs_file *out, struct error *err)
+{
+    LOCK(&relay->mutex);
+    struct record *record = map_find(&relay->records, key);
+    if (!record)
+        TRY(add_record(relay, key, content, &record, err));
+    record->direct = direct;
+    *out = (struct erofs_file){content->regions->source.size, record->start, NULL};
+    return bytes_check(&relay->ranges, err);
+}
+
+int relay_open(struct relay *relay, uint64_t key, struct content *content, bool direct, int *fd,
+               struct error *err)
+{
+    struct erofs_file file;
+    TRY(enter(relay, key, content, direct, &file, err));
+    return images_open(relay->images, key, &file, false, fd, err);
+}
+
+int relay_open_sample(struct relay *relay, int *fd, struct error *err)
+{
+    return images_open_sample(relay->images, fd, err);
+}
+
+static void locate(struct relay *relay, struct relay_request *read)
+{
+    LOCK(&relay->mutex);
+    const struct range *ranges = LIST_ITEMS(struct range, &relay->ranges);
+    size_t count = LIST_COUNT(struct range, &relay->ranges);
+    const struct record *record =
+        ranges[count_up_to(ranges, count, sizeof *ranges, read->offset) - 1].record;
+    read->file = record->content.regions;
+    read->direct = record->direct;
+    read->offset -= record->start;
+}
+
+static void on_read(void *context, struct fuse_session *session, fuse_req_t request, size_t size,
+                    uint64_t offset)
+{
+    struct relay *relay = context;
+    struct relay_request read = {session, request, .size = size, .offset = offset};
+    locate(relay, &read);
+    relay->reader.read(relay->reader.context, &read);
+}
+
+/* The first page of the device is a file of ours. */
+static int try_out(struct relay *relay, struct error *err)
+{
+    AUTO_CONTENT struct content sample = {0};
+    struct span text = span_of("relayed");
+    struct erofs_file file;
+    TRY(regions_new(&sample.regions, err));
+    TRY(regions_add_bytes(sample.regions, text, err));
+    TRY(enter(relay, SAMPLE_KEY, &sample, false, &file, err));
+    return images_check(relay->images, text, err);
+}
+
+DEFINE_AUTO(relay_free)
+
+int relay_new(struct relay_reader reader, uint64_t readahead, struct relay **out, struct error *err)
+{
+    AUTO(relay_free) struct relay *relay = NULL;
+    NEW(relay, 1, err);
+    pthread_mutex_init(&relay->mutex, NULL);
+    relay->reader = reader;
+    TRY(device_new(EROFS_MAX_DEVICE, (struct device_reader){on_read, relay}, &relay->device, err));
+    struct images_setup setup = {device_file(relay->device), EROFS_MAX_DEVICE,
+                                 device_connection(relay->device), readahead};
+    TRY(images_new(&setup, &relay->images, err));
+    TRY(try_out(relay, err));
+    *out = TAKE(relay);
+    return 0;
+}
+
+/* The device goes first: to unmount an image is to wait for the reads that it has asked for. */
+void relay_free(struct relay *relay)
+{
+    if (!relay)
+        return;
+    device_free(relay->device);
+    images_free(relay->images);
+    map_free(&relay->records, record_free);
+    bytes_free(&relay->ranges);
+    free(relay);
+}
+
+uint64_t relay_readahead(struct relay *relay)
+{
+    return images_readahead(relay->images);
+}
+
+bool relay_has(struct relay *relay, uint64_t key)
+{
+    return images_have(relay->images, key);
+}
