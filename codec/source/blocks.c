@@ -66,7 +66,7 @@ static void forget(struct blocks *blocks, struct block *block)
 }
 
 /* Moves a block, and those bound to it, to `victims`, unless one of them is in use. */
-static bool condemn(struct blocks *blocks, struct block *block, struct block **victims)
+static bool take_out(struct blocks *blocks, struct block *block, struct block **victims)
 {
     uint64_t start = block->entry.key;
     uint64_t end = start + block->size;
@@ -104,7 +104,7 @@ static struct block *choose_victims(struct blocks *blocks)
         return NULL;
     for (size_t tries = blocks->by_offset.count; tries && over(blocks, target); tries--) {
         struct block *oldest = blocks->order.newer;
-        if (oldest != &blocks->order && !condemn(blocks, oldest, &victims)) {
+        if (oldest != &blocks->order && !take_out(blocks, oldest, &victims)) {
             unlink_block(oldest);
             link_newest(blocks, oldest);
         }
@@ -112,9 +112,9 @@ static struct block *choose_victims(struct blocks *blocks)
     return victims;
 }
 
-static void make_room(struct blocks *blocks)
+/* Called with the lock held, which it gives up meanwhile. */
+static void drop(struct blocks *blocks, struct block *victims)
 {
-    struct block *victims = choose_victims(blocks);
     if (!victims)
         return;
     pthread_mutex_unlock(&blocks->mutex);
@@ -133,7 +133,7 @@ static int load(struct blocks *blocks, const struct block *place, struct block *
 {
     struct block *block;
     TRY(insert(blocks, place, &block, err));
-    make_room(blocks);
+    drop(blocks, choose_victims(blocks));
     pthread_mutex_unlock(&blocks->mutex);
     int result = blocks->store.load(blocks->store.owner, block, err);
     pthread_mutex_lock(&blocks->mutex);
@@ -209,8 +209,8 @@ int blocks_get(struct blocks *blocks, size_t size, uint64_t offset, bool if_sequ
     uint64_t deadline =
         blocks->store.patience_ms ? clock_ms() + blocks->store.patience_ms : UINT64_MAX;
     LOCK(&blocks->mutex);
-    bool sequential = readers_note(&blocks->readers,
-                                   min_u64(size, place.entry.key + place.size - offset), offset);
+    size = min_u64(size, place.entry.key + place.size - offset);
+    bool sequential = readers_note(&blocks->readers, size, offset);
     if (sequential && readers_neediest(&blocks->readers))
         wake_workers(blocks);
 
@@ -222,6 +222,8 @@ int blocks_get(struct blocks *blocks, size_t size, uint64_t offset, bool if_sequ
     }
     if (!block && (sequential || !if_sequential))
         TRY(load(blocks, &place, &block, err));
+    if (block)
+        block->bytes_read += size;
     *out = block ? pin(blocks, block) : NULL;
     return 0;
 }
@@ -235,8 +237,12 @@ struct block *blocks_peek(struct blocks *blocks, uint64_t offset)
 
 void blocks_release(struct blocks *blocks, struct block *block)
 {
+    struct block *spent = NULL;
     LOCK(&blocks->mutex);
     block->pins--;
+    if (blocks->store.read_once && block->bytes_read >= block->size)
+        take_out(blocks, block, &spent);
+    drop(blocks, spent);
 }
 
 void block_lend(struct block *block, size_t size, uint64_t offset, struct loan *loan)

@@ -14,6 +14,7 @@ struct block {
 
     enum { BLOCK_LOADING, BLOCK_READY, BLOCK_DROPPING } state;
     unsigned pins;
+    uint64_t bytes_read;
     struct block *older, *newer;
 };
 
@@ -26,6 +27,7 @@ struct block_store {
     void (*drop)(void *owner, struct block *first);
     /* Optional: the range of blocks that can only be dropped together with this one. */
     void (*bound_with)(void *owner, const struct block *block, uint64_t *start, uint64_t *end);
+    bool read_once;  /* The reader caches what it gets, so a block goes once it has been read. */
     bool persistent; /* Blocks outlive the engine, and are costly to drop: do so in batches. */
 
     uint64_t size, budget, window;

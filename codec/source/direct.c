@@ -8,8 +8,8 @@
 
 #define SECTOR (4 * KIB)
 #define BLOCK_SIZE (2 * MIB) /* One huge page, which the kernel pins in one step. */
-#define BUDGET (128 * MIB)
-#define WINDOW (32 * MIB)
+#define BUDGET (64 * MIB)
+#define WINDOW (16 * MIB)
 #define WORKERS 4
 
 struct direct {
@@ -142,6 +142,7 @@ int direct_source_open(struct source *file, struct source **out, struct error *e
         .locate = locate,
         .load = load,
         .drop = drop,
+        .read_once = true,
         .size = source->size,
         .budget = BUDGET,
         .window = WINDOW,

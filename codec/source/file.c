@@ -17,6 +17,16 @@ static int open_check(struct source *source, struct error *err)
     return pin_check(&((struct file_source *)source)->pin, source->fd, err);
 }
 
+static bool open_hold(struct source *source)
+{
+    return pin_hold(&((struct file_source *)source)->pin, source->fd);
+}
+
+static void open_release(struct source *source)
+{
+    pin_release(&((struct file_source *)source)->pin, source->fd);
+}
+
 static int open_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,
                      struct error *err)
 {
@@ -55,6 +65,8 @@ static const struct source_ops private_ops = {.lend = open_lend, .close = file_c
 static const struct source_ops pinned_ops = {
     .lend = open_lend,
     .check = open_check,
+    .hold = open_hold,
+    .release = open_release,
     .close = file_close,
 };
 static const struct source_ops closed_ops = {

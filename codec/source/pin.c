@@ -1,5 +1,6 @@
 #include "codec/source/pin.h"
 
+#include <fcntl.h>
 #include <sys/inotify.h>
 
 #include "codec/base/io.h"
@@ -68,7 +69,7 @@ static bool is_harmless(struct pin *pin, int fd, const struct stat *now)
         pin->writer_left = false;
         return true;
     }
-    bool being_written = !same_date && file_has_writer(fd);
+    bool being_written = !same_date && !pin->holders && file_has_writer(fd);
     read_events(pin);
     pin->written |= pin->attributes_set && pin->writer_left;
     if (pin->written || being_written ||
@@ -96,4 +97,20 @@ int pin_check(struct pin *pin, int fd, struct error *err)
             return fail(err, ESTALE, "the file was modified while in use");
         TRY(wait_ms(1, err));
     }
+}
+
+/* Nobody joins a lease that a writer is waiting for. */
+bool pin_hold(struct pin *pin, int fd)
+{
+    LOCK(&pin->mutex);
+    bool granted = pin->holders ? fcntl(fd, F_GETLEASE) == F_RDLCK : file_lease(fd, F_RDLCK) == 0;
+    pin->holders += granted;
+    return granted;
+}
+
+void pin_release(struct pin *pin, int fd)
+{
+    LOCK(&pin->mutex);
+    if (--pin->holders == 0)
+        file_lease(fd, F_UNLCK);
 }

@@ -11,8 +11,9 @@ struct pin {
     pthread_mutex_t mutex;
     struct timespec modified, changed;
     uint64_t size, links;
-    int events; /* An inotify descriptor, or -1. */
-    bool local; /* Nothing can change the file without an event. */
+    unsigned holders; /* Of a lease. */
+    int events;       /* An inotify descriptor, or -1. */
+    bool local;       /* Nothing can change the file without an event. */
 
     /* What the events have told since the times were last accepted. */
     bool written, attributes_set, writer_left;
@@ -29,3 +30,7 @@ void pin_free(struct pin *pin);
 /* Call it after reading: what was read is old if it succeeds. Fails with EIO if the file has
  * shrunk, and otherwise with ESTALE, for good. */
 int pin_check(struct pin *pin, int fd, struct error *err);
+
+/* Makes writers wait, with a lease. Returns false if there is a writer, or no lease to be had. */
+bool pin_hold(struct pin *pin, int fd);
+void pin_release(struct pin *pin, int fd);

@@ -31,6 +31,17 @@ int source_check(struct source *source, struct error *err)
     return source->ops->check ? source->ops->check(source, err) : 0;
 }
 
+bool source_hold(struct source *source)
+{
+    return source->ops->hold ? source->ops->hold(source) : !source->ops->check;
+}
+
+void source_release(struct source *source)
+{
+    if (source->ops->release)
+        source->ops->release(source);
+}
+
 int source_describe(struct source *source, json_t *status, struct error *err)
 {
     return source->ops->describe ? source->ops->describe(source, status, err) : 0;

@@ -29,6 +29,9 @@ struct source_ops {
     void (*reclaim)(struct source *, struct loan *);
     /* Fails if the bytes are no longer those that were opened. */
     int (*check)(struct source *, struct error *);
+    /* For a source with a `check`: keeps writers out until `release`, or returns false. */
+    bool (*hold)(struct source *);
+    void (*release)(struct source *);
     /* A descriptor for a file that holds exactly this range and will not change, or -1. */
     int (*open_range)(struct source *, uint64_t size, uint64_t offset);
     /* Adds its keys to status.json. */
@@ -56,6 +59,11 @@ int source_read(struct source *source, void *out, size_t size, uint64_t offset, 
 int source_append(struct source *source, size_t size, uint64_t offset, struct bytes *out,
                   struct error *err);
 int source_check(struct source *source, struct error *err);
+/* Whether the bytes that it lends are sure not to change until source_release(). Writers wait for
+ * that, so it is for moments. Only a source_check() tells that they have not changed already. */
+bool source_hold(struct source *source);
+void source_release(struct source *source);
+DEFINE_AUTO(source_release)
 int source_describe(struct source *source, json_t *status, struct error *err);
 
 #define AUTO_LOAN __attribute__((cleanup(loan_end)))

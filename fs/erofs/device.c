@@ -6,9 +6,7 @@
 #include "codec/base/text.h"
 #include "codec/base/wait.h"
 #include "fs/erofs/hidden.h"
-
-#define FOREVER 1e9 /* Seconds. */
-#define LARGEST_READ MIB
+#include "fs/system/tuning.h"
 
 /* A thread for each request in flight, so that none waits behind one that waits for a server. */
 enum { MAX_WORKERS = 256 };
@@ -36,10 +34,7 @@ struct device {
 static void on_init(void *user_data, struct fuse_conn_info *connection)
 {
     (void)user_data;
-    connection->want |= connection->capable & FUSE_CAP_SPLICE_WRITE;
-    connection->want &= ~(unsigned)(FUSE_CAP_SPLICE_READ | FUSE_CAP_AUTO_INVAL_DATA);
-    connection->max_write = LARGEST_READ; /* The kernel has one limit for both directions. */
-    connection->max_background = connection->congestion_threshold = MAX_WORKERS;
+    tune_connection(connection, MAX_WORKERS);
 }
 
 static void on_getattr(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)

@@ -9,9 +9,9 @@
 
 #define BLOCK EROFS_BLOCK
 #define SLOT_SIZE (64 * MIB)
-#define SLOT_DATA (48 * MIB) /* Where a slot's copied blocks start, after its map. */
+#define SLOT_DATA (48 * MIB) /* Where a slot's copied blocks start, after its chunks. */
 #define MOST_COPIED (SLOT_SIZE - SLOT_DATA)
-#define DEVICE_BLOCK ((uint64_t)1 << 25) /* The device is mapped here, past the last slot. */
+#define LARGE_CHUNK GIB
 #define SMALL_REGION (128 * KIB)
 
 struct superblock {
@@ -29,18 +29,28 @@ struct superblock {
 
 struct device_slot {
     uint8_t tag[64];
-    uint32_t block_count, first_block;
-    uint8_t unused[56];
+    uint32_t block_count;
+    uint8_t unused[60];
 };
 
 struct inode {
     uint16_t format, xattr_count, mode, unused;
     uint64_t size;
-    uint32_t first_block; /* With a block map 0, which makes its chunks single blocks. */
+    union {
+        uint32_t first_block;
+        uint32_t chunk_format; /* CHUNKS_NAME_DEVICE, plus the log of the blocks in a chunk. */
+    };
     uint32_t number, uid, gid;
     uint8_t time[12];
     uint32_t links;
     uint8_t reserved[16];
+};
+
+/* These follow the inode of a file. A flat inode could reach the device too, by an address past the
+ * image, but the kernel then asks for each folio by itself. */
+struct chunk {
+    uint16_t unused, device;
+    uint32_t block;
 };
 
 struct __attribute__((packed)) directory_entry {
@@ -66,12 +76,13 @@ struct skeleton {
 _Static_assert(sizeof(struct superblock) == 128 && sizeof(struct device_slot) == 128 &&
                    sizeof(struct inode) == 64 && sizeof(struct directory_block) == BLOCK,
                "these are on-disk sizes");
-_Static_assert(DEVICE_BLOCK + EROFS_MAX_DEVICE / BLOCK < UINT32_MAX, "blocks can be numbered");
+_Static_assert(EROFS_MAX_DEVICE / BLOCK < UINT32_MAX, "blocks can be numbered");
 
 #define MAGIC 0xE0F5E1E2
 
 enum { NID_UNIT = 32, TYPE_REGULAR = 1 };
-enum { FORMAT_FLAT = 1, FORMAT_BLOCK_MAP = 9 }; /* Each with a 64-byte inode. */
+enum { FORMAT_FLAT = 1, FORMAT_CHUNKS = 9 }; /* Each with a 64-byte inode. */
+enum { CHUNKS_NAME_DEVICE = 0x20, IN_IMAGE = 0, IN_DEVICE = 1 };
 enum { FEATURE_CHUNKED_FILE = 4, FEATURE_DEVICE_TABLE = 8 };
 
 static uint64_t slot_offset(unsigned slot)
@@ -103,8 +114,7 @@ int erofs_write_skeleton(int image, uint64_t device_size, struct error *err)
         .device_count = 1,
         .device_slot = offsetof(struct skeleton, device) / sizeof out.device,
     };
-    out.device = (struct device_slot){.block_count = (uint32_t)divide_up(device_size, BLOCK),
-                                      .first_block = DEVICE_BLOCK};
+    out.device.block_count = (uint32_t)divide_up(device_size, BLOCK);
     out.root = (struct inode){.format = FORMAT_FLAT,
                               .mode = S_IFDIR | 0500,
                               .size = sizeof out.directory,
@@ -138,7 +148,7 @@ bool erofs_plan_file(struct regions *pieces, uint64_t device_size, struct erofs_
     *out = (struct erofs_file){.size = size};
     if (find_blocks(pieces, device_size, size, 0, &out->offset))
         return true;
-    if (divide_up(size, BLOCK) * sizeof(uint32_t) > SLOT_DATA - BLOCK)
+    if (divide_up(size, BLOCK) * sizeof(struct chunk) > SLOT_DATA - BLOCK)
         return false;
 
     struct region header = regions_piece(pieces, size, 0);
@@ -152,8 +162,7 @@ bool erofs_plan_file(struct regions *pieces, uint64_t device_size, struct erofs_
     return copied <= allowed;
 }
 
-/* Appends a block number to `map` for each block of the file, and to `data` those that are copied.
- */
+/* Appends a chunk to `map` for each block of the file, and to `data` those that are copied. */
 static int map_blocks(unsigned slot, struct regions *pieces, uint64_t device_size,
                       struct bytes *map, struct bytes *data, struct error *err)
 {
@@ -165,15 +174,25 @@ static int map_blocks(unsigned slot, struct regions *pieces, uint64_t device_siz
                           POSIX_FADV_WILLNEED);
     for (uint64_t at = 0, found; at < size; at += BLOCK) {
         uint64_t part = min_u64(BLOCK, size - at);
-        if (find_blocks(pieces, device_size, part, at, &found)) {
-            bytes_number(map, DEVICE_BLOCK + found / BLOCK, sizeof(uint32_t));
-        } else {
-            bytes_number(map, (slot_offset(slot) + SLOT_DATA + data->size) / BLOCK,
-                         sizeof(uint32_t));
+        struct chunk chunk = {.device = IN_IMAGE,
+                              .block =
+                                  (uint32_t)((slot_offset(slot) + SLOT_DATA + data->size) / BLOCK)};
+        if (find_blocks(pieces, device_size, part, at, &found))
+            chunk = (struct chunk){.device = IN_DEVICE, .block = (uint32_t)(found / BLOCK)};
+        else
             TRY(source_append(&pieces->source, part, at, data, err));
-        }
+        LIST_ADD(map, chunk);
     }
     return 0;
+}
+
+static void map_range(const struct erofs_file *file, struct bytes *map)
+{
+    for (uint64_t at = 0; at < file->size; at += LARGE_CHUNK) {
+        struct chunk chunk = {.device = IN_DEVICE,
+                              .block = (uint32_t)((file->offset + at) / BLOCK)};
+        LIST_ADD(map, chunk);
+    }
 }
 
 static int write_blocks(int image, struct bytes *bytes, uint64_t offset, struct error *err)
@@ -189,15 +208,18 @@ int erofs_write_slot(int image, unsigned slot, const struct erofs_file *file, ui
     AUTO_BYTES struct bytes map = {0};
     AUTO_BYTES struct bytes data = {0};
     struct inode inode = {
-        .format = file->pieces ? FORMAT_BLOCK_MAP : FORMAT_FLAT,
+        .format = FORMAT_CHUNKS,
         .mode = S_IFREG | 0400,
         .size = file->size,
-        .first_block = file->pieces ? 0 : (uint32_t)(DEVICE_BLOCK + file->offset / BLOCK),
+        .chunk_format = CHUNKS_NAME_DEVICE +
+                        (file->pieces ? 0 : (unsigned)__builtin_ctzll(LARGE_CHUNK / BLOCK)),
         .links = 1,
     };
     LIST_ADD(&map, inode);
     if (file->pieces)
         TRY(map_blocks(slot, file->pieces, device_size, &map, &data, err));
+    else
+        map_range(file, &map);
     TRY(write_blocks(image, &data, slot_offset(slot) + SLOT_DATA, err));
     return write_blocks(image, &map, slot_offset(slot), err);
 }

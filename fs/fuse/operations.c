@@ -1,9 +1,8 @@
 /* The operations on names and attributes. None of them waits for tensor data. */
 #include "fs/fuse/filesystem.h"
+#include "fs/system/tuning.h"
 
-#define FOREVER 1e9 /* Seconds. */
-/* With its header, a reply this large still fits the biggest pipe that any user may have. */
-#define LARGEST_READ (512 * KIB)
+enum { MOST_IN_BACKGROUND = 64 };
 
 static struct tree *tree_of(fuse_req_t request)
 {
@@ -13,12 +12,8 @@ static struct tree *tree_of(fuse_req_t request)
 static void on_init(void *user_data, struct fuse_conn_info *connection)
 {
     struct filesystem *fs = user_data;
-    connection->want |= connection->capable & FUSE_CAP_SPLICE_WRITE;
-    connection->want &= ~(unsigned)(FUSE_CAP_SPLICE_READ | FUSE_CAP_AUTO_INVAL_DATA);
-    connection->max_write = LARGEST_READ; /* The kernel has one limit for both directions. */
+    tune_connection(connection, MOST_IN_BACKGROUND);
     connection->max_readahead = (unsigned)min_u64(connection->max_readahead, fs->paths.readahead);
-    connection->max_background = 64;
-    connection->congestion_threshold = 64;
     passthrough_negotiate(&fs->paths.passthrough, connection);
 }
 

@@ -8,7 +8,6 @@
 #define PAGE (4 * KIB)
 #define PIPE_SIZE MIB
 #define SMALLEST_SPLICE (32 * KIB)
-#define LARGEST_SPLICE (PIPE_SIZE - 16 * KIB) /* The header needs room too. */
 #define LONG_READ (16 * MIB)
 
 enum { MOST_LOANS = 4 };
@@ -39,17 +38,22 @@ static int *take_pipe(struct filesystem *fs)
     return ends;
 }
 
-/* Goes through a pipe of our own, as libfuse would pass on a short read of the file. Returns
- * whether it replied; if not, an ordinary read finds out why. */
+/* Goes through a pipe of our own, as libfuse would pass on a short read of the file. A pipe holds
+ * pages, not copies, so they must keep still until the reply is made. Returns whether it replied;
+ * if not, an ordinary read finds out why. */
 static bool reply_spliced(struct filesystem *fs, fuse_req_t request, const struct loan *loan)
 {
-    AUTO(pipe_free) int *ends = take_pipe(fs);
+    AUTO(source_release) struct source *still = source_hold(loan->lender) ? loan->lender : NULL;
+    AUTO(pipe_free) int *ends = still ? take_pipe(fs) : NULL;
+    struct error ignored;
     off_t offset = (off_t)loan->offset;
     if (!ends)
         return false;
     for (ssize_t done = 0, moved; done < (ssize_t)loan->size; done += moved)
         if ((moved = splice(loan->fd, &offset, ends[1], NULL, loan->size - (size_t)done, 0)) <= 0)
             return false;
+    if (source_check(loan->lender, &ignored) != 0)
+        return false;
 
     struct fuse_bufvec data = {
         .count = 1,
@@ -57,14 +61,6 @@ static bool reply_spliced(struct filesystem *fs, fuse_req_t request, const struc
     if (fuse_reply_data(request, &data, 0) == 0 && pthread_setspecific(fs->pipes, ends) == 0)
         ends = NULL;
     return true;
-}
-
-/* A pipe holds pages, not copies, so a file that others can write to could change after any check.
- */
-static bool can_splice(const struct loan *loan)
-{
-    return loan->size >= SMALLEST_SPLICE && loan->size <= LARGEST_SPLICE && !loan->data &&
-           !loan->lender->ops->check;
 }
 
 struct reading {
@@ -142,8 +138,8 @@ static int reply_range(struct filesystem *fs, fuse_req_t request, const struct r
         TRY(borrow(&piece, loan, err));
         if (piece.source && reading->offset >= LONG_READ)
             file_drop_behind(piece.source, piece.size, piece.offset);
-        if (loan->size == reading->size + reading->padding && can_splice(loan) &&
-            reply_spliced(fs, request, loan))
+        if (loan->size == reading->size + reading->padding && loan->size >= SMALLEST_SPLICE &&
+            !loan->data && reply_spliced(fs, request, loan))
             return 0;
         if (loan->data && loan < &reply.loans[MOST_LOANS - 1])
             reply_add(&reply, loan->data, loan->size);
