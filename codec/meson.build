@@ -16,6 +16,7 @@ codec_lib = static_library(
         'base/json.c',
         'base/output.c',
         'base/parallel.c',
+        'base/pool.c',
         'base/progress.c',
         'base/sort.c',
         'base/text.c',

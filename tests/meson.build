@@ -24,6 +24,8 @@ endforeach
 
 executable('stress-reader', 'support/stress_reader.c', dependencies: codec_dep)
 
+shared_module('zero-filling', 'support/zero_filling.c', override_options: 'b_sanitize=none')
+
 executable('bench-reader', 'bench/reader.c', dependencies: codec_dep)
 
 cmocka = dependency('cmocka', required: get_option('tests'))

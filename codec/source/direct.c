@@ -1,13 +1,13 @@
 #include "codec/source/direct.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 
 #include "codec/base/io.h"
+#include "codec/base/pool.h"
 #include "codec/source/blocks.h"
 
 #define SECTOR (4 * KIB)
-#define BLOCK_SIZE (2 * MIB) /* One huge page, which the kernel pins in one step. */
+#define BLOCK_SIZE HUGE_PAGE
 #define BUDGET (64 * MIB)
 #define WINDOW (16 * MIB)
 #define WORKERS 4
@@ -17,8 +17,7 @@ struct direct {
     struct source *file;
     int fd;
     struct blocks *blocks;
-    pthread_mutex_t mutex;
-    void *spare; /* Buffers to use again, each starting with a pointer to the next. */
+    struct pool buffers;
 };
 
 /* `out` and `offset` are aligned, and `out` has room to the end of the last sector. */
@@ -44,39 +43,22 @@ static void locate(void *owner, uint64_t offset, struct block *block)
     block->size = min_u64(BLOCK_SIZE, direct->source.size - block->entry.key);
 }
 
-static void *take_buffer(struct direct *direct)
-{
-    LOCK(&direct->mutex);
-    void *buffer = direct->spare;
-    if (buffer)
-        direct->spare = *(void **)buffer;
-    else if ((buffer = aligned_alloc(BLOCK_SIZE, BLOCK_SIZE)))
-        madvise(buffer, BLOCK_SIZE, MADV_HUGEPAGE);
-    return buffer;
-}
-
-static void keep_buffer(struct direct *direct, void *buffer)
-{
-    LOCK(&direct->mutex);
-    *(void **)buffer = direct->spare;
-    direct->spare = buffer;
-}
-
 static int load(void *owner, struct block *block, struct error *err)
 {
-    block->data = take_buffer(owner);
+    struct direct *direct = owner;
+    block->data = pool_take(&direct->buffers);
     if (!block->data)
         return fail_memory(err);
-    if (read_sectors(owner, block->data, block->size, block->entry.key, err) == 0)
+    if (read_sectors(direct, block->data, block->size, block->entry.key, err) == 0)
         return 0;
-    keep_buffer(owner, block->data);
+    pool_give_back(&direct->buffers, block->data);
     return -1;
 }
 
 static void drop(void *owner, struct block *first)
 {
     for (struct block *block = first; block; block = block->newer)
-        keep_buffer(owner, block->data);
+        pool_give_back(&((struct direct *)owner)->buffers, block->data);
 }
 
 static int direct_read(struct source *source, void *out, size_t size, uint64_t offset,
@@ -110,8 +92,7 @@ static void direct_close(struct source *source)
 {
     struct direct *direct = (struct direct *)source;
     blocks_free(direct->blocks);
-    while (direct->spare)
-        free(take_buffer(direct));
+    pool_free(&direct->buffers);
     close_at_exit(&direct->fd);
     free(direct);
 }
@@ -129,7 +110,7 @@ int direct_source_open(struct source *file, struct source **out, struct error *e
     NEW(direct, 1, err);
     AUTO(source_close) struct source *source = &direct->source;
     source_init(source, &direct_ops, file->size);
-    pthread_mutex_init(&direct->mutex, NULL);
+    pool_init(&direct->buffers, BLOCK_SIZE);
     direct->file = file;
     direct->fd = open(path_of_fd(file->fd).text, O_RDONLY | O_DIRECT | O_CLOEXEC);
     if (direct->fd < 0)

@@ -2,7 +2,9 @@
 
 #define SMALLEST_TRACKED (16 * KIB) /* Descriptors and single pages say nothing of a sequence. */
 #define REORDERING (4 * MIB)
-#define SEQUENTIAL_RUN MIB
+#define SEQUENTIAL_RUN                                                                             \
+    (2 * MIB)            /* The kernel reads up to this much around a single page fault.           \
+                          */
 #define ACTIVE_READS 256 /* A reader is idle after others made this many reads. */
 
 static bool continues(const struct reader *reader, size_t size, uint64_t offset)

@@ -14,6 +14,7 @@ DEFINE_AUTO(extents_free)
 int extents_new(struct source *source, uint64_t readahead, struct extents **out, struct error *err)
 {
     AUTO(extents_free) struct extents *extents = NULL;
+    uint8_t start[16]; /* No tensor data. */
     if (!file_is_local(source->fd))
         return fail(err, EOPNOTSUPP, "the source is on a network or stacked filesystem");
     NEW(extents, 1, err);
@@ -21,11 +22,8 @@ int extents_new(struct source *source, uint64_t readahead, struct extents **out,
     TRY(guard_new(source->fd, &extents->guard, err));
     struct images_setup setup = {guard_device(extents->guard), source->size, -1, readahead};
     TRY(images_new(&setup, &extents->images, err));
-    if (source->size >= EROFS_BLOCK) {
-        uint8_t start[16]; /* No tensor data. */
-        TRY(source_read(source, start, sizeof start, 0, err));
-        TRY(images_check(extents->images, span_at(start, sizeof start), err));
-    }
+    TRY(source_read(source, start, sizeof start, 0, err));
+    TRY(images_check(extents->images, span_at(start, sizeof start), err));
     *out = TAKE(extents);
     return 0;
 }

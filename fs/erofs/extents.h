@@ -6,7 +6,8 @@
 
 struct extents;
 
-/* Borrows the source, which is a local file. Fails if extents cannot work for it. */
+/* Borrows the source, which is a local file of at least a page. Fails if extents cannot work for
+ * it. */
 int extents_new(struct source *source, uint64_t readahead, struct extents **out, struct error *err);
 void extents_free(struct extents *extents);
 uint64_t extents_readahead(struct extents *extents);

@@ -140,12 +140,9 @@ uint64_t images_readahead(struct images *images)
 
 int images_new(const struct images_setup *setup, struct images **out, struct error *err)
 {
-    AUTO(images_free) struct images *images = NULL;
-    NEW(images, 1, err);
-    images->setup = *setup;
-    pthread_mutex_init(&images->mutex, NULL);
-    TRY(add_image(images, false, err));
-    *out = TAKE(images);
+    NEW(*out, 1, err);
+    (*out)->setup = *setup;
+    pthread_mutex_init(&(*out)->mutex, NULL);
     return 0;
 }
 

@@ -18,10 +18,10 @@ struct images_setup {
     uint64_t readahead;
 };
 
+/* Mounts nothing until a file is opened. */
 int images_new(const struct images_setup *setup, struct images **out, struct error *err);
 /* Files that are still open, or mapped, live on. */
 void images_free(struct images *images);
-DEFINE_AUTO(images_free)
 
 /* Whether `key` has been opened before. */
 bool images_have(struct images *images, uint64_t key);

@@ -20,7 +20,7 @@ struct range {
 struct relay {
     struct relay_reader reader;
     struct device *device;
-    struct images *images;
+    struct images *stored, *computed;
     pthread_mutex_t mutex; /* Never held while the kernel is waited for. */
     struct map records;
     struct bytes ranges; /* struct range, in order. */
@@ -56,29 +56,29 @@ static int add_record(struct relay *relay, uint64_t key, struct content *content
     return 0;
 }
 
-static int enter(struct relay *relay, uint64_t key, struct content *content, bool direct,
-                 struct erofs_file *out, struct error *err)
+static int enter(struct relay *relay, const struct relay_file *file, struct erofs_file *out,
+                 struct error *err)
 {
     LOCK(&relay->mutex);
-    struct record *record = map_find(&relay->records, key);
+    struct record *record = map_find(&relay->records, file->key);
     if (!record)
-        TRY(add_record(relay, key, content, &record, err));
-    record->direct = direct;
-    *out = (struct erofs_file){content->regions->source.size, record->start, NULL};
+        TRY(add_record(relay, file->key, file->content, &record, err));
+    record->direct = file->direct;
+    *out = (struct erofs_file){record->content.regions->source.size, record->start, NULL};
     return bytes_check(&relay->ranges, err);
 }
 
-int relay_open(struct relay *relay, uint64_t key, struct content *content, bool direct, int *fd,
-               struct error *err)
+int relay_open(struct relay *relay, const struct relay_file *file, int *fd, struct error *err)
 {
-    struct erofs_file file;
-    TRY(enter(relay, key, content, direct, &file, err));
-    return images_open(relay->images, key, &file, false, fd, err);
+    struct erofs_file range;
+    TRY(enter(relay, file, &range, err));
+    return images_open(file->computed ? relay->computed : relay->stored, file->key, &range, false,
+                       fd, err);
 }
 
 int relay_open_sample(struct relay *relay, int *fd, struct error *err)
 {
-    return images_open_sample(relay->images, fd, err);
+    return images_open_sample(relay->stored, fd, err);
 }
 
 static void locate(struct relay *relay, struct relay_request *read)
@@ -110,13 +110,14 @@ static int try_out(struct relay *relay, struct error *err)
     struct erofs_file file;
     TRY(regions_new(&sample.regions, err));
     TRY(regions_add_bytes(sample.regions, text, err));
-    TRY(enter(relay, SAMPLE_KEY, &sample, false, &file, err));
-    return images_check(relay->images, text, err);
+    TRY(enter(relay, &(struct relay_file){.key = SAMPLE_KEY, .content = &sample}, &file, err));
+    return images_check(relay->stored, text, err);
 }
 
 DEFINE_AUTO(relay_free)
 
-int relay_new(struct relay_reader reader, uint64_t readahead, struct relay **out, struct error *err)
+int relay_new(struct relay_reader reader, struct relay_readahead readahead, struct relay **out,
+              struct error *err)
 {
     AUTO(relay_free) struct relay *relay = NULL;
     NEW(relay, 1, err);
@@ -124,8 +125,10 @@ int relay_new(struct relay_reader reader, uint64_t readahead, struct relay **out
     relay->reader = reader;
     TRY(device_new(EROFS_MAX_DEVICE, (struct device_reader){on_read, relay}, &relay->device, err));
     struct images_setup setup = {device_file(relay->device), EROFS_MAX_DEVICE,
-                                 device_connection(relay->device), readahead};
-    TRY(images_new(&setup, &relay->images, err));
+                                 device_connection(relay->device), readahead.stored};
+    TRY(images_new(&setup, &relay->stored, err));
+    setup.readahead = readahead.computed;
+    TRY(images_new(&setup, &relay->computed, err));
     TRY(try_out(relay, err));
     *out = TAKE(relay);
     return 0;
@@ -137,7 +140,8 @@ void relay_free(struct relay *relay)
     if (!relay)
         return;
     device_free(relay->device);
-    images_free(relay->images);
+    images_free(relay->stored);
+    images_free(relay->computed);
     map_free(&relay->records, record_free);
     bytes_free(&relay->ranges);
     free(relay);
@@ -145,10 +149,10 @@ void relay_free(struct relay *relay)
 
 uint64_t relay_readahead(struct relay *relay)
 {
-    return images_readahead(relay->images);
+    return images_readahead(relay->stored);
 }
 
 bool relay_has(struct relay *relay, uint64_t key)
 {
-    return images_have(relay->images, key);
+    return images_have(relay->stored, key) || images_have(relay->computed, key);
 }

@@ -27,16 +27,28 @@ struct relay_reader {
     void *context;
 };
 
-int relay_new(struct relay_reader reader, uint64_t readahead, struct relay **out,
+struct relay_readahead {
+    uint64_t stored, computed;
+};
+
+int relay_new(struct relay_reader reader, struct relay_readahead readahead, struct relay **out,
               struct error *err);
 void relay_free(struct relay *relay);
+/* What the kernel reads ahead in a stored file. */
 uint64_t relay_readahead(struct relay *relay);
 
 /* Whether `key` has been opened before. */
 bool relay_has(struct relay *relay, uint64_t key);
-/* Opens the backing file for `key`. The first time it takes over the content, which is not empty,
- * and leaves the caller borrowing it. */
-int relay_open(struct relay *relay, uint64_t key, struct content *content, bool direct, int *fd,
-               struct error *err);
+
+struct relay_file {
+    uint64_t key;
+    struct content *content; /* Not empty. */
+    bool computed;
+    bool direct; /* A local source is best read with O_DIRECT. */
+};
+
+/* Opens its backing file. The first time it takes over the content, which the caller then borrows.
+ */
+int relay_open(struct relay *relay, const struct relay_file *file, int *fd, struct error *err);
 /* Opens a backing file that is only good for testing passthrough. */
 int relay_open_sample(struct relay *relay, int *fd, struct error *err);

@@ -12,23 +12,23 @@ const char *data_path_name(enum data_path path)
     return names[path];
 }
 
-/* A page fault reads this much around it, so more than twice the disk's wastes I/O on sparse
- * access.
- */
-static uint64_t erofs_readahead(const struct source *source, const struct path_options *options)
-{
-    if (options->readahead != NOT_SET)
-        return options->readahead;
-    return max_u64(2 * readahead_of_disk(source->fd), MIB);
-}
+struct readaheads {
+    uint64_t extents, fuse;
+    struct relay_readahead relay;
+};
 
-/* Requests in flight are what spreads decoding over the cores. A remote source has its own
- * prefetch, which knows a sequence from a page fault. */
-static uint64_t fuse_readahead(const struct source *source, const struct path_options *options)
+/* A page fault reads this much around it, so more wastes I/O on sparse access; sequential readers
+ * have our own prefetch. But requests in flight are what spreads decoding over the cores. */
+static struct readaheads choose_readaheads(const struct source *source, uint64_t given)
 {
-    if (options->readahead != NOT_SET)
-        return options->readahead;
-    return source->fd < 0 ? MIB : max_u64(2 * MIB, processor_count() * MIB / 2);
+    uint64_t disk = max_u64(2 * readahead_of_disk(source->fd), MIB);
+    uint64_t cores = max_u64(2 * MIB, processor_count() * MIB / 2);
+    if (given != NOT_SET)
+        return (struct readaheads){given, given, {given, given}};
+    if (source->fd < 0)
+        return (struct readaheads){0, MIB, {2 * MIB, cores}};
+    /* The relay's bytes start inside a page, so each request reads one more. */
+    return (struct readaheads){disk, cores, {disk - disk / 16, cores}};
 }
 
 /* Fails unless the source is a plain local file of a fixed size. */
@@ -52,12 +52,15 @@ static enum data_path best_of(const struct data_paths *paths)
 
 /* Only a container keeps its buffers on pages. If extents fail it, the relay still stands. */
 static int probe_erofs(struct data_paths *paths, const struct catalog *catalog, bool plain,
-                       uint64_t readahead, struct relay_reader reader, struct error *err)
+                       const struct readaheads *readaheads, struct relay_reader reader,
+                       struct error *err)
 {
+    bool has_pages =
+        plain && catalog->format == FORMAT_CONTAINER && paths->source->size >= EROFS_BLOCK;
     TRY(images_probe(err));
-    TRY(relay_new(reader, readahead, &paths->relay, err));
-    if (plain && catalog->format == FORMAT_CONTAINER && paths->forced != PATH_RELAY)
-        TRY(extents_new(paths->source, readahead, &paths->extents, err));
+    TRY(relay_new(reader, readaheads->relay, &paths->relay, err));
+    if (has_pages && paths->forced != PATH_RELAY)
+        TRY(extents_new(paths->source, readaheads->extents, &paths->extents, err));
     return 0;
 }
 
@@ -68,33 +71,43 @@ static int refuse_forced(const struct data_paths *paths, const struct error *cau
     return fail_within(err, "io=%s cannot work here", data_path_name(paths->forced));
 }
 
+/* Sets up the paths on which we answer reads ourselves. Fails if the forced one cannot be had. */
+static int probe_own(struct data_paths *paths, const struct catalog *catalog, bool *plain,
+                     struct error *err)
+{
+    *plain = check_plain(catalog, err) == 0;
+    paths->decoded = paths->source->fd < 0 && !paths->source->ops->open_range && !catalog->feed;
+    if (paths->forced == PATH_SPLICE)
+        return paths->decoded ? -1 : 0;
+    if (!*plain)
+        return paths->forced == PATH_DIRECT || paths->forced == PATH_EXTENTS ? -1 : 0;
+    bool opened = direct_source_open(paths->source, &paths->direct, err) == 0;
+    return opened || paths->forced != PATH_DIRECT ? 0 : -1;
+}
+
 int data_paths_probe(struct data_paths *paths, const struct catalog *catalog,
                      const struct path_options *options, struct relay_reader reader,
                      struct error *err)
 {
-    struct source *source = paths->source = catalog->source;
+    struct readaheads readaheads = choose_readaheads(catalog->source, options->readahead);
     enum data_path forced = paths->forced = options->forced;
     struct error problem;
-    bool plain = check_plain(catalog, &problem) == 0;
-    paths->decoded = source->fd < 0 && !source->ops->open_range && !catalog->feed;
-    paths->readahead = fuse_readahead(source, options);
-    if (forced == PATH_SPLICE ? paths->decoded
-                              : !plain && forced != PATH_AUTO && forced != PATH_RELAY)
+    bool plain;
+    paths->source = catalog->source;
+    paths->readahead = readaheads.fuse;
+    if (probe_own(paths, catalog, &plain, &problem) != 0)
         return refuse_forced(paths, &problem, err);
-    if (plain && forced != PATH_SPLICE && direct_source_open(source, &paths->direct, &problem) &&
-        forced == PATH_DIRECT)
-        return refuse_forced(paths, &problem, err);
-
+    if (forced != PATH_AUTO && forced != PATH_EXTENTS) /* Nothing is faster than that. */
+        error_set(&paths->reason, EPERM, "chosen with io=%s", data_path_name(forced));
     if (forced != PATH_DIRECT && forced != PATH_SPLICE) {
-        if (probe_erofs(paths, catalog, plain, erofs_readahead(source, options), reader, &problem))
+        if (probe_erofs(paths, catalog, plain, &readaheads, reader, &problem) != 0) {
+            if (forced != PATH_AUTO)
+                return refuse_forced(paths, &problem, err);
             paths->reason = problem;
-        if (paths->reason.code && forced != PATH_AUTO)
-            return refuse_forced(paths, &problem, err);
-        paths->passthrough.wanted = paths->relay || source->ops->open_range;
+        }
+        paths->passthrough.wanted = paths->relay || paths->source->ops->open_range;
     }
     paths->best = best_of(paths);
-    if (forced != PATH_AUTO && paths->best == forced && forced != PATH_EXTENTS)
-        error_set(&paths->reason, EPERM, "chosen with io=%s", data_path_name(forced));
     return 0;
 }
 

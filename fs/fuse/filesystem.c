@@ -1,5 +1,7 @@
 #include "fs/fuse/filesystem.h"
 
+#include "fs/system/tuning.h"
+
 static int describe(void *context, json_t *status, struct error *err)
 {
     struct filesystem *fs = context;
@@ -22,6 +24,7 @@ int filesystem_new(struct catalog *catalog, struct access *access,
     pthread_mutex_init(&fs->journal.mutex, NULL);
     pthread_mutex_init(&fs->twins.mutex, NULL);
     pthread_mutex_init(&fs->mutex, NULL);
+    pool_init(&fs->copies, LARGEST_READ);
     if ((errno = pthread_key_create(&fs->pipes, pipe_free)))
         return fail_errno(err, "pthread_key_create");
     TRY(tree_new(catalog, &(struct tree_options){options->view, describe, fs}, &fs->tree, err));
@@ -39,6 +42,7 @@ void filesystem_free(struct filesystem *fs)
     map_free(&fs->open_files, open_file_free);
     data_paths_free(&fs->paths);
     tree_free(fs->tree);
+    pool_free(&fs->copies);
     free(fs);
 }
 

@@ -1,6 +1,7 @@
 /* The state behind the FUSE operations. */
 #pragma once
 
+#include "codec/base/pool.h"
 #include "fs/fuse/access.h"
 #include "fs/fuse/data_path.h"
 #include "fs/fuse/journal.h"
@@ -14,6 +15,7 @@ struct filesystem {
     struct access *access;
     struct journal journal;
     struct twins twins;
+    struct pool copies;  /* For replies. */
     pthread_key_t pipes; /* Each thread's, for splicing. */
 
     pthread_mutex_t mutex;

@@ -83,6 +83,7 @@ static struct region piece_of(const struct filesystem *fs, const struct reading 
 /* What sources lend from memory is sent from where it lies, and the rest from one copy. */
 struct reply {
     struct loan loans[MOST_LOANS];
+    struct pool *pool;
     uint8_t *copy;
     struct iovec parts[MOST_LOANS + 2];
     int count;
@@ -93,7 +94,8 @@ static void reply_free(struct reply *reply)
 {
     for (size_t i = 0; i < MOST_LOANS; i++)
         loan_end(&reply->loans[i]);
-    free(reply->copy);
+    if (reply->copy)
+        pool_give_back(reply->pool, reply->copy);
 }
 
 static void reply_add(struct reply *reply, const void *data, size_t size)
@@ -116,7 +118,9 @@ static int copy_rest(const struct filesystem *fs, const struct reading *reading,
 {
     size_t size = reading->size - reply->size;
     struct region piece = piece_of(fs, reading, reply->size);
-    NEW_RAW(reply->copy, size, err);
+    reply->copy = size <= reply->pool->buffer_size ? pool_take(reply->pool) : NULL;
+    if (!reply->copy)
+        return fail_memory(err);
     TRY(piece.source
             ? source_finish_read(piece.source, loan, reply->copy, piece.size, piece.offset, err)
             : region_read(&piece, reply->copy, err));
@@ -132,7 +136,7 @@ static int reply_range(struct filesystem *fs, fuse_req_t request, const struct r
                        struct error *err)
 {
     static const uint8_t zeros[PAGE];
-    __attribute__((cleanup(reply_free))) struct reply reply = {0};
+    __attribute__((cleanup(reply_free))) struct reply reply = {.pool = &fs->copies};
     for (struct loan *loan = reply.loans; reply.size < reading->size; loan++) {
         struct region piece = piece_of(fs, reading, reply.size);
         TRY(borrow(&piece, loan, err));

@@ -64,14 +64,18 @@ static int try_cache_file(struct data_paths *paths, const struct candidate *file
         range->size != file->content->regions->source.size)
         return 0;
     int fd = paths->source->ops->open_range(paths->source, range->size, range->offset);
-    return fd < 0 ? 0 : hand_over(paths, fd, PATH_PASSTHROUGH, route, err);
+    if (fd < 0 || hand_over(paths, fd, PATH_PASSTHROUGH, route, err) == 0)
+        return 0;
+    return err->code == ELOOP ? 0 : -1; /* The cache is on overlayfs, as in most containers. */
 }
 
 static int try_relay(struct data_paths *paths, const struct candidate *file, struct route *route,
                      struct error *err)
 {
     int fd;
-    TRY(relay_open(paths->relay, file->inode, file->content, route->path == PATH_DIRECT, &fd, err));
+    struct relay_file relayed = {file->inode, file->content, file->computed,
+                                 route->path == PATH_DIRECT};
+    TRY(relay_open(paths->relay, &relayed, &fd, err));
     return hand_over(paths, fd, PATH_RELAY, route, err);
 }
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from tests.bench.rig import (
     GIB,
-    evict,
     hurray_mount,
     mounted_by,
     speed,
@@ -21,7 +20,7 @@ from tests.bench.rig import (
     write_tensor,
 )
 from tests.support import model, wire
-from tests.support.harness import MIB, hurray, noise, read_at, run
+from tests.support.harness import MIB, evict, hurray, noise, read_at, run
 
 
 def pack(rig):

@@ -11,7 +11,6 @@ from pathlib import Path
 from tests.bench.rig import (
     GIB,
     best_of,
-    evict,
     hurray_mount,
     hurray_server,
     mounted_by,
@@ -22,7 +21,7 @@ from tests.bench.rig import (
     write_tensor,
 )
 from tests.support import wire
-from tests.support.harness import MIB, hurray, noise, run
+from tests.support.harness import MIB, evict, hurray, noise, run
 
 PEERS = ["squashfuse_ll", "ratarmount", "bindfs"]
 COLD = {

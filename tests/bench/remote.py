@@ -20,7 +20,7 @@ from tests.bench.rig import (
 )
 from tests.support import servers, wire
 from tests.support.harness import MIB, read_at
-from tests.support.relay import Relay
+from tests.support.proxy import Proxy
 
 
 def clear():
@@ -70,7 +70,7 @@ def level3(rig):
     sshfs = partial(
         mounted_by, "sshfs", f"localhost:{Path.cwd()}", "mnt", "-o", f"ssh_command={Path.cwd()}/ssh"
     )
-    with hurray_server("container") as port, Relay(port, delay=0.02) as far, Relay(port) as counted:
+    with hurray_server("container") as port, Proxy(port, delay=0.02) as far, Proxy(port) as counted:
         near = partial(hurray_mount, f"hurray://127.0.0.1:{port}")
         subjects = {"far": partial(hurray_mount, far.url), "near": near}
         subjects = {

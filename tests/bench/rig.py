@@ -17,6 +17,7 @@ from tests.support.harness import (
     MIB,
     MOUNT,
     Mount,
+    evict,
     is_listening,
     is_mounted,
     noise,
@@ -79,14 +80,6 @@ class Rig:
 def best_of(samples, names):
     name = max(names, key=lambda name: statistics.median(samples[name]))
     return f"best peer: {name}", samples[name]
-
-
-def evict(*paths):
-    """A fresh mount has no pages of its own, so this is all that a cold run needs."""
-    for path in paths:
-        with open(path, "rb") as file:
-            os.fsync(file.fileno())
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def warm_memory():

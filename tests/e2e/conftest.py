@@ -17,7 +17,9 @@ from tests.support.harness import (
     MIB,
     MOUNT,
     Mount,
+    evict,
     need,
+    need_erofs,
     need_root,
     noise,
     reserve_port,
@@ -112,6 +114,26 @@ def save(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture(params=["cached", "cold"])
+def store(request, save):
+    """As save(), twice: whether the source is in the page cache decides how it is read."""
+
+    def write(*arguments):
+        path = save(*arguments)
+        if request.param == "cold":
+            evict(path)
+        return path
+
+    return write
+
+
+@pytest.fixture(params=["extents", "relay", "direct", "splice"])
+def io(request):
+    if request.param in ("extents", "relay"):
+        need_erofs()
+    return request.param
 
 
 @pytest.fixture

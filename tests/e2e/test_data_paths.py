@@ -4,71 +4,59 @@ import errno
 import mmap
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.support import wire
 from tests.support.harness import (
+    BUILD,
     MIB,
     MOUNT,
+    bare_mapping,
     check_file,
     check_tree,
     check_values,
+    has_erofs,
     hurray,
+    need_erofs,
     need_root,
     noise,
+    privately,
     read_at,
     refusal,
     run,
+    wait_until,
 )
 
 FORMATS = pytest.mark.parametrize("encode", [wire.stream, wire.container])
 
 
-@pytest.fixture(params=["extents", "direct", "splice"])
-def io(request):
-    if request.param == "extents":
-        need_root()
-    return request.param
-
-
-@pytest.fixture(params=["cached", "cold"])
-def save(request, save):
-    """Whether the source is in the page cache decides how it is read."""
-
-    def write(*arguments):
-        with open(path := save(*arguments), "rb") as file:
-            if request.param == "cold":
-                os.fsync(file.fileno())
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        return path
-
-    return write
-
-
 @FORMATS
-def test_sizes_around_every_border(io, encode, mount, save):
+def test_sizes_around_every_border(io, encode, mount, store):
     sizes = [0, 1, 4095, 4096, 4097, 512 * 1024, 2 * MIB + 1, 9 * MIB - 7, 300]
     items = [
         wire.dense(noise(size, size), f"t{size}" if encode is wire.container else None)
         for size in sizes
     ]
-    mounted = mount(save(encode(items)), f"io={io}")
+    mounted = mount(store(encode(items)), f"io={io}")
     check_tree(mounted.path, items)
     check_values(mounted / ".views/npy", items)
     status = mounted.status()
-    assert (status["data_path"], status["errors"]) == (io, []) and status["opens"][io] == 32
+    best = "relay" if io == "extents" and encode is wire.stream else io
+    assert (status["data_path"], status["errors"]) == (best, [])
+    # Three views have data that starts inside a page, which extents leave to the relay.
+    assert status["opens"][best] + 3 * (best == "extents") == 32
 
 
-@FORMATS
-def test_root_reads_without_the_daemon(encode, mount, save, big):
-    need_root()
-    mounted = mount(save(encode([big])))
-    stem = mounted.names()[0].removesuffix(".bin")
-    check_file(mounted / f"{stem}.bin", big.buffers[0])
-    assert np.array_equal(np.memmap(mounted / f"{stem}.bin", mode="r"), big.values)
-    assert np.array_equal(np.load(mounted / f".views/npy/{stem}.npy", mmap_mode="r"), big.values)
+def test_root_reads_a_container_without_the_daemon(mount, store, big):
+    need_erofs()
+    mounted = mount(store(wire.container([big])))
+    check_file(mounted / "big.bin", big.buffers[0])
+    assert np.array_equal(np.memmap(mounted / "big.bin", mode="r"), big.values)
+    assert np.array_equal(np.load(mounted / ".views/npy/big.npy", mmap_mode="r"), big.values)
     assert (mounted / ".views/safetensors/model.safetensors").read_bytes().endswith(big.buffers[0])
     status = mounted.status()
     assert (status["data_path"], status["data_path_reason"], status["reads"]) == (
@@ -78,21 +66,21 @@ def test_root_reads_without_the_daemon(encode, mount, save, big):
     )
 
 
-def test_a_view_may_end_before_its_buffer_does(io, mount, save):
+def test_a_view_may_end_before_its_buffer_does(io, mount, store):
     data = noise(MIB)
     tensor = wire.Tensor("uint8", [MIB - 70000], [data.tobytes()], values=data[:-70000])
-    mounted = mount(save(wire.stream([tensor, tensor])), f"io={io}")
+    mounted = mount(store(wire.stream([tensor, tensor])), f"io={io}")
     check_tree(mounted.path, [tensor, tensor])
     check_values(mounted / ".views/npy", [tensor, tensor])
 
 
-def test_more_files_than_one_image_holds(mount, save):
-    need_root()
-    items = [wire.dense(np.array([i], np.int32)) for i in range(1100)]
-    mounted = mount(save(wire.stream(items)), "io=extents")
-    for i, item in enumerate(items):
-        assert (mounted / f"{i:06d}.bin").read_bytes() == item.buffers[0]
-    assert mounted.status()["reads"] == 0
+@pytest.mark.parametrize("io", ["extents", "relay"], indirect=True)
+def test_more_files_than_one_image_holds(io, mount, store):
+    items = [wire.dense(np.array([i], np.int32), f"t{i}") for i in range(1100)]
+    mounted = mount(store(wire.container(items)), f"io={io}")
+    for item in items:
+        assert (mounted / f"{item.name}.bin").read_bytes() == item.buffers[0]
+    assert mounted.status()["opens"][io] == len(items)
 
 
 @pytest.mark.parametrize("pieces", [wire.stream_pieces, wire.container_pieces])
@@ -115,45 +103,8 @@ def test_a_member_over_4_gib(io, pieces, mount, tmp_path):
     assert mounted.status()["errors"] == []
 
 
-@FORMATS
-def test_a_source_renamed_over_keeps_its_bytes(io, encode, mount, save, big):
-    source = save(encode([big]))
-    mounted = mount(source, f"io={io}")
-    save(b"something else").rename(source)
-    check_file(mounted / mounted.names()[0], big.buffers[0])
-
-
-@FORMATS
-@pytest.mark.parametrize("opened_before", [False, True])
-def test_a_truncated_source_gives_an_error_never_zeros(io, encode, opened_before, mount, save, big):
-    source = save(encode([big]))
-    mounted = mount(source, f"io={io}")
-    path, got = mounted / mounted.names()[0], b""
-    with open(path if opened_before else os.devnull, "rb", buffering=0) as early:
-        os.truncate(source, 10 * MIB + 1234)
-        with (
-            pytest.raises(OSError) as caught,
-            early if opened_before else open(path, "rb", buffering=0) as file,
-        ):
-            while data := file.read(MIB):
-                got += data
-    assert caught.value.errno == errno.EIO and big.buffers[0].startswith(got)
-
-
-def test_a_source_rewritten_in_place_is_stale(io, mount, save, big):
-    source = save(wire.stream([big]))
-    os.utime(source, (0, 1))
-    mounted = mount(source, f"io={io}")
-    with open(source, "r+b") as file:
-        os.pwrite(file.fileno(), b"changed", MIB)
-    with pytest.raises(OSError) as caught:
-        (mounted / "000000.bin").read_bytes()
-    assert caught.value.errno in (errno.ESTALE, errno.EIO)
-    assert "modified" in mounted.status()["errors"][0]["message"]
-
-
-def test_a_listing_leaves_a_mapping_alone(io, mount, save, big):
-    mounted = mount(save(wire.stream([big])), f"io={io}")
+def test_a_listing_leaves_a_mapping_alone(io, mount, store, big):
+    mounted = mount(store(wire.stream([big])), f"io={io}")
     with (
         open(mounted / "000000.bin", "rb") as file,
         mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as mapped,
@@ -163,23 +114,147 @@ def test_a_listing_leaves_a_mapping_alone(io, mount, save, big):
         assert mapped[:] == b"mine" + big.buffers[0][4:]
 
 
-def test_a_mapping_through_extents_outlives_the_daemon(mount, save, big):
-    need_root()
-    mounted = mount(save(wire.stream([big])))
-    array = np.memmap(mounted / "000000.bin", mode="r")
-    os.kill(mounted.pid, signal.SIGKILL)
-    mounted.wait_for_exit()
-    assert np.array_equal(array, big.values)
+def test_a_mapping_through_extents_outlives_the_daemon(mount, store, big):
+    need_erofs()
+    mounted = mount(store(wire.container([big])))
+    with bare_mapping(mounted / "big.bin") as read:
+        os.kill(mounted.pid, signal.SIGKILL)
+        mounted.wait_for_exit()
+        assert read() == big.buffers[0]
 
 
 def test_a_source_on_another_mount_falls_back_by_itself(mount, save, big):
-    inner = wire.dense(np.frombuffer(wire.stream([big]), np.uint8))
+    inner = wire.dense(np.frombuffer(wire.container([big]), np.uint8))
     outer = mount(save(wire.stream([inner])))
     mounted = mount(outer / "000000.bin")
-    check_file(mounted / "000000.bin", big.buffers[0])
-    assert mounted.status()["data_path_reason"]
+    check_file(mounted / "big.bin", big.buffers[0])
+    status = mounted.status()
+    assert status["data_path_reason"]
+    if has_erofs():
+        assert status["data_path"] == "relay" and "stacked" in status["data_path_reason"]
 
 
 def test_a_forced_path_that_cannot_work_fails_the_mount(fuse, save, big, tmp_path):
     packed = save(hurray("pack", save(wire.stream([big])), "--zstd", "-o", "-"))
-    assert "compressed" in refusal(MOUNT, packed, tmp_path, "-o", "io=extents", status=32)
+    for io in "extents", "direct", "splice":
+        assert "compressed" in refusal(MOUNT, packed, tmp_path, "-o", f"io={io}", status=32)
+
+
+def read_direct(path):
+    with open(os.open(path, os.O_RDONLY | os.O_DIRECT), "rb", buffering=0) as file:
+        buffer, data = mmap.mmap(-1, 3 * MIB), b""
+        while size := file.readinto(buffer):
+            data += buffer[:size]
+        with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+            assert mapped[:] == data
+        return data
+
+
+@FORMATS
+def test_o_direct_alone_and_beside_other_opens(encode, mount, save):
+    tensor = wire.dense(noise(5 * MIB + 77), "t")
+    mounted = mount(save(encode([tensor])))
+    stem = mounted.names()[0].removesuffix(".bin")
+    for name in f"{stem}.bin", f".views/npy/{stem}.npy", ".views/safetensors/model.safetensors":
+        content = read_direct(path := mounted / name)
+        assert content.endswith(tensor.buffers[0])
+        with open(path, "rb") as other:
+            assert read_direct(path) == content == other.read()
+            assert os.fstat(other.fileno()).st_ino == path.stat().st_ino
+            with ThreadPoolExecutor(6) as pool:
+                readers = [read_direct, Path.read_bytes] * 9
+                assert all(pool.map(lambda read, p=path, c=content: read(p) == c, readers))
+    assert mounted.status()["errors"] == []
+
+
+def test_o_direct_leaves_later_opens_their_fast_path(mount, save, big):
+    need_erofs()
+    mounted = mount(save(wire.container([big])))
+    with open(path := mounted / "big.bin", "rb"):
+        direct = os.open(path, os.O_RDONLY | os.O_DIRECT)
+        assert path.read_bytes() == big.buffers[0]
+        os.close(direct)
+    assert mounted.status()["reads"] == 0
+
+
+def test_o_direct_without_a_name_to_look_up_again_is_einval(mount, save, big):
+    need_erofs()
+    with open(mount(save(wire.container([big]))) / "big.bin", "rb") as file:
+        for _ in range(2):
+            with pytest.raises(OSError) as caught:
+                os.open(f"/proc/self/fd/{file.fileno()}", os.O_RDONLY | os.O_DIRECT)
+            assert caught.value.errno == errno.EINVAL
+
+
+@FORMATS
+def test_the_mount_as_a_layer_of_overlayfs(encode, mount, save, big, tmp_path):
+    need_root()
+    mounted = mount(save(encode([big])), at=tmp_path / "lower")
+    for folder in "empty", "top":
+        os.mkdir(folder)
+    run("mount", "-t", "overlay", "top", "-o", "lowerdir=lower:empty", "top")
+    try:
+        path = Path("top", mounted.names()[0])
+        assert read_direct(path) == big.buffers[0]
+        check_file(path, big.buffers[0])
+        with open(path, "rb"):
+            try:
+                assert read_direct(path) == big.buffers[0]
+            except OSError as error:
+                assert error.errno == errno.EINVAL
+    finally:
+        run("umount", "-l", "top")
+
+
+@pytest.mark.parametrize("size", [0, 64 << 10, 8 * MIB])
+def test_the_readahead_can_be_set(io, size, mount, save, big):
+    need_root()
+    mounted = mount(save(wire.container([big])), f"io={io}", f"readahead={size}")
+    assert mounted.status()["readahead"] == size
+    with bare_mapping(mounted / "big.bin") as read:
+        assert read(12 * MIB, 1) == big.buffers[0][12 * MIB :][:1]
+    if io != "extents":
+        wait_until(lambda: mounted.status()["read_bytes"] >= max(size, 4096))
+        assert mounted.status()["read_bytes"] == max(size, 4096)
+
+
+def test_mounts_made_at_once_all_get_their_readahead(mount, save, big):
+    need_root()
+    source = save(wire.stream([big]))
+    with ThreadPoolExecutor(8) as pool:
+        mounts = list(pool.map(lambda _: mount(source, "readahead=3M"), range(8)))
+    assert [mounted.status()["readahead"] for mounted in mounts] == [3 * MIB] * 8
+
+
+@pytest.mark.plain_build
+@FORMATS
+def test_a_kernel_that_fills_short_reads_gets_no_erofs(encode, mount, save, big, tmp_path):
+    need_erofs()
+    faulty = os.environ | {"LD_PRELOAD": str(BUILD / "tests/libzero-filling.so")}
+    mounted = mount(source := save(encode([big])), env=faulty)
+    check_file(mounted / mounted.names()[0], big.buffers[0])
+    status = mounted.status()
+    assert status["data_path"] == "direct" and "with zeros" in status["data_path_reason"]
+    for io in "extents", "relay":
+        command = MOUNT, source, tmp_path, "-o", f"io={io}"
+        assert "with zeros" in refusal(*command, env=faulty, status=32)
+
+
+def test_probing_logs_no_kernel_error(fuse, save, big):
+    """Also on overlayfs, as in a container, which EROFS would refuse aloud."""
+    need_root()
+    save(wire.container([big]), "lower/container")
+    save(wire.stream([big]), "lower/stream")
+    script = """mkdir upper work top mnt
+        mount -t overlay top -o lowerdir=lower,upperdir=upper,workdir=work top
+        export TMPDIR=$PWD/top XDG_CACHE_HOME=$PWD/top
+        for source in top/container top/stream lower/container lower/stream; do
+            "$1" $source mnt; jq -r .data_path mnt/.hurray/status.json; umount mnt
+        done"""
+    with open(os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as log:
+        log.seek(0, os.SEEK_END)
+        paths = privately(script, MOUNT).stdout.decode().split()
+        records = list(iter(lambda: log.read(8192), None))
+    assert paths == (["relay", "relay", "extents", "relay"] if has_erofs() else ["direct"] * 4)
+    errors = [record for record in records if int(record.split(b",")[0]) & 7 <= 4]
+    assert not [error for error in errors if b"erofs" in error or b"blockdev" in error]

@@ -18,14 +18,14 @@ from tests.support.harness import (
     check_tree,
     check_values,
     hurray,
-    need_root,
+    need_erofs,
     noise,
     read_at,
     refusal,
     reserve_port,
     wait_until,
 )
-from tests.support.relay import Relay
+from tests.support.proxy import Proxy
 
 
 @pytest.fixture
@@ -80,18 +80,18 @@ def test_a_unix_socket(serve, mount, source, big):
 
 
 def test_only_what_is_read_is_fetched(serve, mount, source, big):
-    with Relay(serve(source).port) as relay:
-        mounted = mount(relay.url)
-        assert mounted.json("big.json")["shape"] == big.shape and relay.bytes < 4096
+    with Proxy(serve(source).port) as proxy:
+        mounted = mount(proxy.url)
+        assert mounted.json("big.json")["shape"] == big.shape and proxy.bytes < 4096
         assert (
             read_at(mounted / "big.bin", 12 * MIB + 5, 4096)
             == big.buffers[0][12 * MIB + 5 :][:4096]
         )
-        assert relay.bytes < 4 * MIB
+        assert proxy.bytes < 4 * MIB
 
 
 def test_the_cache_outlives_the_mount_and_is_served_by_passthrough(serve, mount, source, big):
-    need_root()
+    need_erofs()
     server = serve(source)
     first = mount(server.url)
     check_file(first / "big.bin", big.buffers[0])
@@ -99,7 +99,7 @@ def test_the_cache_outlives_the_mount_and_is_served_by_passthrough(serve, mount,
     second = mount(server.url)
     check_file(second / "big.bin", big.buffers[0])
     status = second.status()
-    assert (status["data_path"], status["reads"], fetched(second)) == ("passthrough", 0, 0)
+    assert (status["opens"]["passthrough"], status["reads"], fetched(second)) == (3, 0, 0)
     check_file(mount(server.url) / "big.bin", big.buffers[0])  # At the same time.
     assert not any(path.stat().st_mode & 0o077 for path in Path("cache").rglob("*"))
 
@@ -126,7 +126,7 @@ def test_a_tensor_larger_than_the_cache(serve, mount, source, big):
 
 
 def test_eviction_spares_a_mapping_and_starts_with_idle_sources(serve, mount, save):
-    need_root()
+    need_erofs()
     items = [wire.dense(noise(5 * MIB, seed)) for seed in range(4)]
     idle = mount(serve(save(wire.stream(items[:1]))).url)
     check_tree(idle.path, items[:1])
@@ -165,23 +165,23 @@ def test_a_cache_that_others_can_read_is_refused(serve, source):
 
 
 def test_dropped_connections_go_unseen(serve, mount, source, big):
-    with Relay(serve(source).port) as relay:
-        mounted = mount(relay.url)
-        relay.cut_at = [MIB // 2, 3 * MIB, 7 * MIB, 15 * MIB]
+    with Proxy(serve(source).port) as proxy:
+        mounted = mount(proxy.url)
+        proxy.cut_at = [MIB // 2, 3 * MIB, 7 * MIB, 15 * MIB]
         check_file(mounted / "big.bin", big.buffers[0])
-        assert not relay.cut_at and mounted.status()["errors"] == []
+        assert not proxy.cut_at and mounted.status()["errors"] == []
 
 
 def test_a_server_killed_in_a_transfer_and_restarted_goes_unseen(serve, mount, source, big):
     server = serve(source)
-    with Relay(server.port) as relay, ThreadPoolExecutor() as pool:
-        mounted = mount(relay.url, "timeout=120")
+    with Proxy(server.port) as proxy, ThreadPoolExecutor() as pool:
+        mounted = mount(proxy.url, "timeout=120")
         assert read_at(mounted / "big.bin", 0, 10) == big.buffers[0][:10]
-        relay.flowing.clear()
+        proxy.flowing.clear()
         reading = pool.submit((mounted / "big.bin").read_bytes)
         server.kill()
         server.wait()
-        relay.flowing.set()
+        proxy.flowing.set()
         wait_until(lambda: mounted.status()["connection"]["state"] == "down")
         serve(source, port=server.port)
         assert reading.result() == big.buffers[0]
@@ -194,13 +194,13 @@ def test_a_stalled_link_ends_in_eio_and_recovers(serve, mount, source, big):
         except OSError:
             return False
 
-    with Relay(serve(source).port) as relay:
-        mounted = mount(relay.url, "timeout=6")
-        relay.flowing.clear()
+    with Proxy(serve(source).port) as proxy:
+        mounted = mount(proxy.url, "timeout=6")
+        proxy.flowing.clear()
         with pytest.raises(OSError) as caught:
             read_at(mounted / "big.bin", 9 * MIB, 10)
         assert caught.value.errno == errno.EIO and mounted.status()["errors"]
-        relay.flowing.set()
+        proxy.flowing.set()
         wait_until(reads_again)
 
 

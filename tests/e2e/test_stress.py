@@ -8,23 +8,33 @@ import numpy as np
 import pytest
 
 from tests.support import wire
-from tests.support.harness import BUILD, MIB, hurray, memory_of, need_root, noise, wait_until
+from tests.support.harness import (
+    BUILD,
+    MIB,
+    evict,
+    hurray,
+    memory_of,
+    need_erofs,
+    noise,
+    wait_until,
+)
 
 OPENS = int(os.environ.get("HURRAY_STRESS_OPENS", "4000"))
 FINE, CALL_FAILED = 0, 1
 
 
-@pytest.fixture(params=["extents", "direct", "splice", "zstd", "remote"])
+@pytest.fixture(params=["extents", "relay", "direct", "splice", "zstd", "remote"])
 def mounted(request, serve, mount, save):
     """Its files have copies in ./reference, which come from the model."""
-    items = [wire.dense(noise(1 + 23_456 * number * number, number)) for number in range(12)]
+    items = [wire.dense(noise(1 + 23_456 * n * n, n), f"{n:06d}") for n in range(12)]
     for number, item in enumerate(items):
         save(item.buffers[0], f"reference/{number:06d}.bin")
     halves = noise(MIB, 99).view(np.uint16) & 0x3FFF
-    items.append(wire.Tensor("bfloat16", [len(halves)], [halves.tobytes()]))
-    source = save(wire.stream(items))
-    if request.param == "extents":
-        need_root()
+    items.append(wire.Tensor("bfloat16", [len(halves)], [halves.tobytes()], name="000012"))
+    source = save((wire.container if request.param == "extents" else wire.stream)(items))
+    evict(source)
+    if request.param in ("extents", "relay"):
+        need_erofs()
     if request.param == "zstd":
         mounted = mount(save(hurray("pack", source, "--stream", "--zstd", "-o", "-")))
     elif request.param == "remote":

@@ -12,6 +12,7 @@ import pytest
 
 from tests.support import wire
 from tests.support.harness import (
+    AS_NOBODY,
     HURRAY,
     MOUNT,
     Mount,
@@ -24,7 +25,6 @@ from tests.support.harness import (
     wait_until,
 )
 
-AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 TENSOR = wire.dense(np.int8([1, 2, 3]), "t")
 
 
@@ -79,10 +79,12 @@ def test_the_helper_grammar(mount, source, tmp_path):
         "verify=1",
         "cache_dir",
         "max_depth=0",
+        "readahead=2G",
     ],
 )
 def test_a_mistyped_option_is_a_usage_error(options, source, tmp_path):
-    assert options.split("=")[0] in refusal(MOUNT, source, tmp_path, "-o", options, status=1)
+    said = refusal(MOUNT, source, tmp_path, "-o", options, status=1)
+    assert options.split("=")[0] in said and ("unknown" in said) == (options == "allow_others")
 
 
 def test_help_version_and_usage():
@@ -156,7 +158,7 @@ def test_a_descriptor_as_the_mount_point(fuse, source, tmp_path):
         mounted.unmount()
 
 
-def test_a_root_daemon_keeps_two_capabilities_and_nothing_of_its_caller(mount, source):
+def test_a_root_daemon_keeps_three_capabilities_and_nothing_of_its_caller(mount, source):
     need_root()
     reading, writing = os.pipe()
     mounted = mount(source, pass_fds=[writing])
@@ -164,39 +166,14 @@ def test_a_root_daemon_keeps_two_capabilities_and_nothing_of_its_caller(mount, s
     assert os.read(reading, 1) == b"" and os.readlink(f"/proc/{mounted.pid}/cwd") == "/"
     os.close(reading)
     status = Path(f"/proc/{mounted.pid}/status").read_text()
-    assert all(f"Cap{kind}:\t{1 << 21 | 1 << 2:016x}" in status for kind in ("Prm", "Eff", "Bnd"))
+    assert all(
+        f"Cap{kind}:\t{1 << 28 | 1 << 21 | 1 << 2:016x}" in status for kind in ("Prm", "Eff", "Bnd")
+    )
     assert "NoNewPrivs:\t1" in status
 
 
-@pytest.mark.parametrize("io", ["extents", "direct", "splice"])
-@pytest.mark.parametrize(
-    ("folder_mode", "mode", "options", "readable"),
-    [
-        (0o755, 0o644, "", False),
-        (0o755, 0o644, "allow_other", True),
-        (0o755, 0o640, "allow_other", False),
-        (0o750, 0o644, "allow_other", False),
-        (0o755, 0o644, "allow_other,umask=007", False),
-        (0o755, 0o600, "allow_other,umask=0", False),
-        (0o755, 0o600, "allow_other,uid=65534", True),
-        (0o755, 0o640, "allow_other,gid=65534", True),
-    ],
-)
-def test_others_read_no_more_than_the_source_allows(
-    io, folder_mode, mode, options, readable, public, mount
-):
-    source = public / "folder/source"
-    source.parent.mkdir()
-    source.write_bytes(wire.container([TENSOR]))
-    source.chmod(mode)
-    source.parent.chmod(folder_mode)
-    mounted = mount(source, options, f"io={io}", at=public / "mnt")
-    result = run(*AS_NOBODY, "cat", mounted / "t.bin", status=0 if readable else 1)
-    assert result.stdout == TENSOR.buffers[0] * readable
-
-
 @pytest.mark.plain_build
-@pytest.mark.parametrize("io", ["auto", "direct", "splice", "extents"])
+@pytest.mark.parametrize("io", ["auto", "direct", "splice", "extents", "relay"])
 def test_a_user_without_privilege(io, fuse, public, big):
     (public / "source").write_bytes(wire.stream([big]))
     (public / "mnt").mkdir()
@@ -212,9 +189,9 @@ def test_a_user_without_privilege(io, fuse, public, big):
         "-ec",
         user,
         cwd=public,
-        status=32 if io == "extents" else 0,
+        status=32 if io in ("extents", "relay") else 0,
     )
-    if io == "extents":
+    if io in ("extents", "relay"):
         assert b"CAP_SYS_ADMIN" in result.stderr
         return
     assert result.stdout.startswith(big.buffers[0])

@@ -1,8 +1,12 @@
 """Running the programs, and checking what a mount shows against the model."""
 
+import contextlib
+import ctypes
+import errno
 import json
 import mmap
 import os
+import re
 import select
 import socket
 import subprocess
@@ -17,6 +21,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("HURRAY_BUILD", "build")
 HURRAY, MOUNT = BUILD / "hurray", BUILD / "mount.hurray"
 MIB = 1 << 20
+AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 
 
 def need(condition, what):
@@ -26,6 +31,16 @@ def need(condition, what):
 
 def need_root():
     need(os.geteuid() == 0, "root")
+
+
+def has_erofs():
+    """Whether `extents` and `relay` must work. Some versions between these can have them too."""
+    version = tuple(map(int, re.findall(r"\d+", os.uname().release)[:3]))
+    return os.geteuid() == 0 and (version >= (7,) or (6, 12, 80) <= version < (6, 13))
+
+
+def need_erofs():
+    need(has_erofs(), "root, and Linux 6.12.80 or 7.0")
 
 
 def run(*command, status=0, **keywords):
@@ -89,6 +104,36 @@ def read_at(path, offset, size):
         while len(data) < size and (more := file.read(size - len(data))):
             data += more
         return data
+
+
+def evict(*paths):
+    for path in paths:
+        with open(path, "rb") as file:
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+@contextlib.contextmanager
+def bare_mapping(path):
+    """Maps a file and closes it, as C programs do and Python's mmap does not. Yields a function
+    that reads a range of the mapping, and raises an OSError where a program would get SIGBUS."""
+    libc, size_t, pointer = ctypes.CDLL(None), ctypes.c_size_t, ctypes.c_void_p
+    libc.mmap.restype = pointer
+    length = os.path.getsize(path)
+    with open(path, "rb") as file:
+        flags = mmap.PROT_READ, mmap.MAP_SHARED
+        start = libc.mmap(None, size_t(length), *flags, file.fileno(), size_t(0))
+
+    def read(offset=0, size=length):
+        with open(os.memfd_create("copy"), "rb") as copy:
+            if libc.pwrite(copy.fileno(), pointer(start + offset), size_t(size), size_t(0)) != size:
+                raise OSError(errno.EFAULT, "a page of the mapping cannot be read")
+            return copy.read()
+
+    try:
+        yield read
+    finally:
+        libc.munmap(pointer(start), size_t(length))
 
 
 def memory_of(pid, field="RssAnon"):

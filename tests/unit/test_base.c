@@ -72,7 +72,7 @@ static void mixed_and_reordered_readers_are_all_followed(void **state)
         for (uint64_t reader = 0; reader < 8; reader++) {
             bool sequential =
                 readers_note(&readers, 128 * KIB, reader * GIB + (step ^ 1) * 128 * KIB);
-            assert_true(sequential || step < 10);
+            assert_true(sequential || step * 128 * KIB <= 2 * MIB);
         }
     for (size_t i = 0; i < MAX_READERS; i++)
         ahead += readers.all[i].goal - readers.all[i].next;

@@ -1,4 +1,4 @@
-"""A TCP relay on loopback that can stall or cut its links, or delay requests."""
+"""A TCP proxy on loopback that can stall or cut its links, or delay requests."""
 
 import contextlib
 import socket
@@ -9,16 +9,17 @@ import time
 
 class Handler(socketserver.BaseRequestHandler):
     def pump(self, source, sink, counted):
-        relay = self.server
+        proxy = self.server
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 18):
-                relay.flowing.wait()
-                if relay.delay and not counted:
-                    time.sleep(relay.delay)
-                relay.bytes += len(data) * counted
-                if counted and relay.cut_at and relay.bytes >= relay.cut_at[0]:
-                    relay.cut_at = relay.cut_at[1:]
-                    break
+                proxy.flowing.wait()
+                if proxy.delay and not counted:
+                    time.sleep(proxy.delay)
+                with proxy.lock:
+                    proxy.bytes += len(data) * counted
+                    if counted and proxy.cut_at and proxy.bytes >= proxy.cut_at[0]:
+                        proxy.cut_at = proxy.cut_at[1:]
+                        break
                 sink.sendall(data)
         for end in source, sink:
             with contextlib.suppress(OSError):
@@ -35,7 +36,7 @@ class Handler(socketserver.BaseRequestHandler):
             upward.join()
 
 
-class Relay(socketserver.ThreadingTCPServer):
+class Proxy(socketserver.ThreadingTCPServer):
     """Counts the `bytes` from the server, and cuts a link as it passes each mark in `cut_at`."""
 
     daemon_threads = True
@@ -44,7 +45,7 @@ class Relay(socketserver.ThreadingTCPServer):
     def __init__(self, target, delay=0):
         super().__init__(("127.0.0.1", 0), Handler)
         self.target, self.bytes, self.cut_at, self.delay = target, 0, [], delay
-        self.flowing = threading.Event()
+        self.flowing, self.lock = threading.Event(), threading.Lock()
         self.flowing.set()
         self.url = f"hurray://127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
