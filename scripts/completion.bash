@@ -31,9 +31,9 @@ _hurray() {
 
 _mount_hurray() {
     if [[ ${COMP_WORDS[COMP_CWORD - 1]} == -o ]]; then
-        _hurray_offer view= io= verify permissive max_depth= follow foreground allow_other uid= \
-            gid= umask= auto_unmount cache_dir= cache_size= preload timeout= keys= ca= cert= \
-            key= psk_file= token_file=
+        _hurray_offer view= io= readahead= verify permissive max_depth= follow foreground \
+            allow_other uid= gid= umask= auto_unmount cache_dir= cache_size= preload timeout= \
+            keys= ca= cert= key= psk_file= token_file=
     elif [[ ${COMP_WORDS[COMP_CWORD]} == -* ]]; then
         _hurray_offer -o -f -s -v --foreground --help --version
     fi

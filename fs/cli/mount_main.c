@@ -39,14 +39,15 @@ static const char help[] =
     "\n"
     "See mount.hurray(8).\n";
 
-static int open_source(const struct mount_options *options, struct catalog **catalog,
-                       struct access **access, struct error *err)
+static int open_source(const struct mount_options *options, const struct mount_point *point,
+                       struct catalog **catalog, struct access **access, struct error *err)
 {
     AUTO(close) int fd = -1;
     bool remote = location_is_remote(options->source);
     if (!remote)
         TRY(open_local(options->source, &fd, err));
-    TRY(access_new(&options->access, fd, strcmp(options->source, "-") != 0, access, err));
+    TRY(access_new(&options->access, fd, strcmp(options->source, "-") != 0, point->path, access,
+                   err));
     TRY(remote ? location_open(options->source, &options->location, catalog, err)
                : catalog_open_fd(take_fd(&fd), &options->location.open, catalog, err));
     if ((*catalog)->advice)
@@ -71,7 +72,7 @@ static int mount_source(const struct mount_options *options, const struct mount_
     AUTO(filesystem_free) struct filesystem *fs = NULL;
     struct filesystem_options setup = options->filesystem;
     char label[PATH_MAX];
-    TRY(open_source(options, &catalog, &access, err));
+    TRY(open_source(options, point, &catalog, &access, err));
     if (options->check_only) {
         report(options->source,
                "can be mounted, but -f only checks; to stay attached, use --foreground");

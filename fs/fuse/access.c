@@ -17,42 +17,83 @@ struct grant {
 
 struct access {
     struct access_rules rules;
+    const char *mount_point;
     int source; /* An O_PATH descriptor, if it is followed; or -1. */
     pthread_mutex_t mutex;
+    char way[PATH_MAX];   /* The folder of the source, as it was last seen. */
+    struct bytes folders; /* int: descriptors for it and for those above it. */
+    bool way_is_known;
     struct grant grant;
-    mode_t reach;
     uint64_t checked_at, changed_at;
 };
 
-/* An access list can shut out some of the group or of the others, which a mode cannot say. */
-static bool has_access_list(const char *path)
+static void close_folders(struct access *access)
 {
-    return getxattr(path, "system.posix_acl_access", NULL, 0) > 0;
+    LIST_EACH(const int, folder, &access->folders)
+        close(*folder);
+    access->folders.size = 0;
+}
+
+/* Holding the folders lets us see them when they are deleted, or covered by our own mount. */
+static bool open_folders(struct access *access)
+{
+    char path[PATH_MAX];
+    memcpy(path, access->way, sizeof path);
+    for (char *slash; (slash = strrchr(path, '/')); *slash = '\0') {
+        int folder = open(path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+        if (folder < 0)
+            return false;
+        LIST_ADD(&access->folders, folder);
+    }
+    return !access->folders.failed;
+}
+
+static bool is_within(const char *path, const char *folder)
+{
+    struct span rest = span_of(path);
+    return span_skip(&rest, folder) && (!rest.size || *rest.data == '/');
+}
+
+/* Once we are mounted, a path through the mount point would have us wait for our own answer. */
+static bool find_way(struct access *access)
+{
+    char way[PATH_MAX] = "";
+    if (readlink(path_of_fd(access->source).text, way, sizeof way - 1) < 0)
+        return false;
+    way[strrchr(way, '/') ? strrchr(way, '/') - way : 0] = '\0';
+    if (access->way_is_known && strcmp(way, access->way) == 0)
+        return true;
+    close_folders(access);
+    memcpy(access->way, way, sizeof way);
+    bool covered = access->checked_at && is_within(way, access->mount_point);
+    access->way_is_known = !covered && open_folders(access);
+    return access->way_is_known;
+}
+
+/* An access list can shut out some of the group or of the others, which a mode cannot say. */
+static bool has_access_list(int fd)
+{
+    return getxattr(path_of_fd(fd).text, "system.posix_acl_access", NULL, 0) > 0;
 }
 
 /* Of the file's owner, its group and the others: the read bits of those who surely get through. */
-static mode_t passed_by(const char *path, const struct stat *file)
+static mode_t passed_by(int fd, const struct stat *file)
 {
     struct stat folder;
-    if (stat(path, &folder) != 0)
-        return errno == ENOENT && !file->st_nlink ? 0444 : 0;
-    mode_t search = folder.st_mode & (has_access_list(path) ? 0100 : 0111);
+    if (fstat(fd, &folder) != 0)
+        return 0;
+    mode_t search = folder.st_mode & (has_access_list(fd) ? 0100 : 0111);
     if (search == 0111)
         return 0444;
     return (folder.st_uid == file->st_uid && search & 0100 ? 0400 : 0) |
            (folder.st_gid == file->st_gid && (search & 0110) == 0110 ? 0040 : 0);
 }
 
-static mode_t reached_by(int source, const struct stat *file)
+static mode_t reached_by(struct access *access, const struct stat *file)
 {
-    char path[PATH_MAX] = "";
-    mode_t bits = has_access_list(path_of_fd(source).text) ? 0400 : 0444;
-    if (readlink(path_of_fd(source).text, path, sizeof path - 1) < 0)
-        return 0;
-    for (char *slash; (slash = strrchr(path, '/')) && slash != path;) {
-        *slash = '\0';
-        bits &= passed_by(path, file);
-    }
+    mode_t bits = !find_way(access) ? 0 : has_access_list(access->source) ? 0400 : 0444;
+    LIST_EACH(const int, folder, &access->folders)
+        bits &= passed_by(*folder, file);
     return bits;
 }
 
@@ -65,10 +106,7 @@ static struct grant grant_of(struct access *access, int source)
         return grant;
     if (fstat(source, &file) != 0)
         return (struct grant){grant.uid, grant.gid, 0400};
-    /* Deleting a source, and then the folder that hid it, shows it to nobody new. */
-    if (access->rules.allow_other)
-        access->reach = reached_by(source, &file) & (file.st_nlink ? 0444 : access->reach);
-    mode_t readers = file.st_mode & access->reach;
+    mode_t readers = file.st_mode & (access->rules.allow_other ? reached_by(access, &file) : 0444);
     if (access->rules.allow_other && grant.uid == 0 && readers & 0400)
         grant.uid = file.st_uid;
     /* An owner who is kept out would otherwise get in as one of the others. */
@@ -93,13 +131,13 @@ static void decide(struct access *access, int source)
     access->grant = grant;
 }
 
-int access_new(const struct access_rules *rules, int source, bool named, struct access **out,
-               struct error *err)
+int access_new(const struct access_rules *rules, int source, bool named, const char *mount_point,
+               struct access **out, struct error *err)
 {
     AUTO(access_free) struct access *access = NULL;
     struct stat status;
     NEW(access, 1, err);
-    *access = (struct access){.rules = *rules, .source = -1, .reach = 0444};
+    *access = (struct access){.rules = *rules, .mount_point = mount_point, .source = -1};
     pthread_mutex_init(&access->mutex, NULL);
     if (!named && fstat(source, &status) == 0 && S_ISFIFO(status.st_mode))
         source = -1;
@@ -115,8 +153,11 @@ int access_new(const struct access_rules *rules, int source, bool named, struct 
 
 void access_free(struct access *access)
 {
-    if (access)
-        close_at_exit(&access->source);
+    if (!access)
+        return;
+    close_folders(access);
+    bytes_free(&access->folders);
+    close_at_exit(&access->source);
     free(access);
 }
 

@@ -16,9 +16,10 @@ struct access_rules {
 
 struct access;
 
-/* Borrows `source`, which is -1 if it is remote. It is `named` unless it is standard input. */
-int access_new(const struct access_rules *rules, int source, bool named, struct access **out,
-               struct error *err);
+/* Call it before mounting. `source` is -1 if it is remote, and `named` unless it is standard input.
+ * Borrows the mount point. */
+int access_new(const struct access_rules *rules, int source, bool named, const char *mount_point,
+               struct access **out, struct error *err);
 void access_free(struct access *access);
 DEFINE_AUTO(access_free)
 

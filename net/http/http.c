@@ -198,5 +198,8 @@ int http_open(struct catalog *catalog, const char *location, const struct open_o
         return 0;
     catalog->advice = "this server ignores ranges, so the whole object was fetched";
     source_close(TAKE(catalog->source));
-    return file_source_adopt(take_fd(&spool), FILE_PRIVATE, &catalog->source, err);
+    /* Extents take no file that is open for writing. */
+    int finished;
+    TRY(open_local(path_of_fd(spool).text, &finished, err));
+    return file_source_adopt(finished, FILE_PRIVATE, &catalog->source, err);
 }

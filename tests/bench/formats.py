@@ -76,6 +76,8 @@ def views(rig):
         "bfloat16": ("bfloat16", halves, None, decode_bfloat16),
     }
 
+    targets = {"int4 per-block": 3, "NF4": 5, "bfloat16": 2}
+
     def first_read(decode, wanted):
         work_on("source")
         with hurray_mount("source") as mount:
@@ -97,7 +99,7 @@ def views(rig):
         wanted = decode(np.frombuffer(buffers[0], np.uint8), scales)
         got = rig.interleave({how: partial(first_read, how, wanted) for how in (None, decode)})
         work = f"first read of {name} through the npy view"
-        rig.add(work, got[None], "NumPy", got[decode], "GB/s", 2 if section else 1)
+        rig.add(work, got[None], "NumPy", got[decode], "GB/s", targets[name])
 
 
 def gpt2(rig):

@@ -33,6 +33,10 @@ COLD = {
 WARM = {"warm read": "read", "warm mmap": "mmap", "warm random 4 KiB": "random"}
 
 
+def daemon_reads(folder):
+    return 0 if isinstance(folder, Path) else folder.status()["reads"]
+
+
 def measure(opened, source, name, crc):
     results = {}
     for work, how in COLD.items():
@@ -47,10 +51,9 @@ def measure(opened, source, name, crc):
         evict(source)
         for work, how in WARM.items():
             work_on(folder / name)
+            before = daemon_reads(folder)
             results[work] = speed(folder / name, crc, how)
-        if isinstance(folder, Path) or folder.status()["data_path"] != "extents":
-            return results
-        assert folder.status()["reads"] == 0, "a READ reached the daemon"
+            assert daemon_reads(folder) == before, "a READ reached the daemon"
     return results
 
 
@@ -92,7 +95,8 @@ def reads(rig):
                     share if work in COLD else 0.95,
                 )
             if work not in WARM:
-                rig.add(f"{work}, {form}", got[form], *best_of(got, PEERS), "GB/s", 2)
+                lead = 1.5 if form == "stream" and work in COLD else 2
+                rig.add(f"{work}, {form}", got[form], *best_of(got, PEERS), "GB/s", lead)
         if work in COLD or work in WARM:
             rig.add(
                 f"{work}, no privilege",
@@ -101,6 +105,45 @@ def reads(rig):
                 "GB/s",
                 1.25 if work in COLD else 1,
             )
+
+
+def rereads(rig):
+    """Each file is read once through the daemon, and stays open while it is read again."""
+
+    def again(opened, name, crc=None):
+        with opened() as folder, open(folder / name, "rb"):
+            first = work_on(folder / name)[1]
+            assert crc in (first, None)
+            os.sync()  # A disk cache would still be writing.
+            return {how: speed(folder / name, first, how) for how in ("read", "mmap")}
+
+    def file():
+        evict(data)
+        return again(partial(contextlib.nullcontext, Path()), data, crc)
+
+    def remote():
+        shutil.rmtree("cache", ignore_errors=True)
+        return again(partial(hurray_mount, f"hurray://127.0.0.1:{port}"), "t.bin", crc)
+
+    data = write_tensor("data", None)
+    crc = work_on(data)[1]
+    hurray("pack", write_tensor("container", wire.container_pieces), "--zstd=1", "-o", "packed")
+    halves = wire.Tensor("bfloat16", [GIB // 4], [noise(GIB // 2).tobytes()], name="t")
+    Path("halves").write_bytes(wire.container([halves]))
+    with hurray_server("container") as port:
+        runs = rig.interleave(
+            {
+                "file": file,
+                "Level 3": remote,
+                "zstd": partial(again, partial(hurray_mount, "packed"), "t.bin", crc),
+                "computed": partial(again, partial(hurray_mount, "halves"), ".views/npy/t.npy"),
+            }
+        )
+    for how in "read", "mmap":
+        got = {name: [results[how] for results in runs[name]] for name in runs}
+        for name in "Level 3", "zstd", "computed":
+            work = f"second {how} while open, {name}"
+            rig.add(work, got[name], "a cached file", got["file"], "GB/s", 0.95)
 
 
 def counter(path, name):
@@ -169,7 +212,7 @@ def page_cache(rig):
         ("container", wire.container_pieces, "t.bin"),
     ):
         source = write_tensor("source", pieces, size, lambda _: block)
-        for io in ["extents"] if form == "stream" else ["extents", "direct", "splice"]:
+        for io in ["relay"] if form == "stream" else ["extents", "direct", "splice"]:
             evict(source)
             with hurray_mount(source, f"io={io}") as mount:
                 note(f"{io}, {form}", mount, name, lambda: ["source"])

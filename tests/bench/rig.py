@@ -84,8 +84,9 @@ def best_of(samples, names):
 
 def warm_memory():
     """A virtual machine may hand free memory back to its host, and then pays to touch it again.
-    That would swamp a first read, whoever serves it; so touch and free some just before."""
-    np.ones(3 * GIB // 2, np.uint8)
+    That would swamp a first read, whoever serves it; so touch and free some just before: more
+    than the 2 GiB that a remote read fills, with its cache."""
+    np.ones(3 * GIB, np.uint8)
 
 
 def timed(function, *arguments, **keywords):
@@ -138,13 +139,9 @@ def hurray_mount(source, options="", as_user=False):
     """`as_user` gives what a user gets: the direct path, and the kernel's default readahead."""
     mount = Mount(Path("mnt").absolute())
     mount.path.mkdir(exist_ok=True)
-    options += ",cache_dir=cache" + ",io=direct" * as_user
+    options += ",cache_dir=cache" + ",io=direct,readahead=128K" * as_user
     mount.seconds = timed(run, MOUNT, source, mount.path, "-o", options)
     try:
-        if as_user:
-            Path(f"/sys/class/bdi/0:{os.minor(mount.path.stat().st_dev)}/read_ahead_kb").write_text(
-                "128"
-            )
         yield mount.attach()
     finally:
         mount.unmount()

@@ -100,3 +100,11 @@ def test_deleting_the_source_changes_nobodys_access(folder_mode, source, public,
     shutil.rmtree(source.parent)
     time.sleep(1.5)  # For the kernel to forget the modes that it knows.
     assert nobody_can("cat", mounted / "t.bin") == (folder_mode == 0o755)
+
+
+@pytest.mark.parametrize("folder_mode", [0o755, 0o700])
+def test_a_mount_that_covers_its_own_source(folder_mode, source, mount):
+    source.parent.chmod(folder_mode)
+    mounted = mount(source, "allow_other", at=source.parent)
+    time.sleep(1.5)
+    assert nobody_can("cat", mounted / "t.bin") == (folder_mode == 0o755)

@@ -73,7 +73,9 @@ def test_an_object_replaced_in_the_middle_of_a_read(nginx, mount, save, big):
 def test_a_server_that_ignores_ranges(nginx, mount, save, big):
     save(wire.container([big]), "model")
     url = f"{nginx(directives='max_ranges 0;')}/model"
-    check_file(mount(url) / "big.bin", big.buffers[0])
+    mounted = mount(url)
+    check_file(mounted / "big.bin", big.buffers[0])
+    assert mounted.status()["errors"] == []
     assert "cache_size" in refusal(HURRAY, "ls", url, "--cache-size", "2M")
 
 
