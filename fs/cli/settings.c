@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <fcntl.h>
 #include <getopt.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 
@@ -140,4 +141,7 @@ void program_begin(void)
             _exit(EXIT_FAILURE);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
+    /* Any thread may fill a cache of blocks, and each arena would keep up to a cacheful for reuse.
+     */
+    mallopt(M_ARENA_MAX, 1);
 }

@@ -19,6 +19,7 @@ from tests.support.harness import (
     check_file,
     evict,
     hurray,
+    memory_of,
     need,
     need_erofs,
     noise,
@@ -170,7 +171,7 @@ def test_only_ctrl_c_ends_the_wait_of_a_reader_that_catches_signals(stalled, spa
 
 @pytest.fixture
 def confine():
-    """The start of a command that runs it in a control group with 128 MiB of memory."""
+    """The start of a command that runs it in a control group with 256 MiB of memory."""
     own = dict(line.split(":")[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
     root, name = Path("/sys/fs/cgroup"), f"hurray-test-{os.getpid()}"
     group = Path(f"{root}/memory{own['memory']}", name) if "memory" in own else root / name
@@ -179,7 +180,7 @@ def confine():
     try:
         limit = group / ("memory.limit_in_bytes" if "memory" in own else "memory.max")
         need(limit.exists(), "the memory controller")
-        limit.write_text(str(128 * MIB))
+        limit.write_text(str(256 * MIB))
         yield ["sh", "-c", f'echo $$ > {group}/cgroup.procs && exec "$@"', "sh"]
     finally:
         wait_until(lambda: not (group / "cgroup.procs").read_text())
@@ -189,7 +190,7 @@ def confine():
 @pytest.mark.plain_build
 @pytest.mark.parametrize("kind", ["stream", "zstd", "remote", "computed"])
 def test_a_model_larger_than_the_memory_cgroup(kind, confine, fuse, serve, save, tmp_path):
-    halves = np.tile(noise(MIB + 2).view(np.uint16) & 0x3FFF, 160 if kind == "computed" else 320)
+    halves = np.tile(noise(MIB + 2).view(np.uint16) & 0x3FFF, 192 if kind == "computed" else 384)
     source = save(wire.stream([wire.Tensor("bfloat16", [len(halves)], [halves.tobytes()])]))
     name = ".views/npy/000000.npy" if kind == "computed" else "000000.bin"
     wanted = save((halves.astype(np.uint32) << 16 if kind == "computed" else halves).tobytes())
@@ -201,8 +202,10 @@ def test_a_model_larger_than_the_memory_cgroup(kind, confine, fuse, serve, save,
     run(*confine, MOUNT, serve(source).url if kind == "remote" else source, mounted.path)
     try:
         mounted.attach()
-        compare = f"cmp -i {4096 * (kind == 'computed')}:0 {mounted / name} {wanted}"
-        run(*confine, "sh", "-ec", f"{compare} & {compare}; wait $!; {compare}")
+        header = 4096 * (kind == "computed")
+        skips = "".join(f"-i{header + at}:{at}\n" for at in range(0, 384 * MIB, 96 * MIB))
+        run(*confine, "xargs", "-n1", "-P4", "cmp", mounted / name, wanted, input=skips.encode())
+        assert memory_of(mounted.pid, "VmHWM") < 160 * MIB
         assert read_at(mounted / name, 4096, 8) and mounted.status()["errors"] == []
     finally:
         mounted.unmount()
