@@ -28,6 +28,7 @@ struct device {
     struct worker workers[MAX_WORKERS];
     size_t worker_count;
     atomic_size_t idle_count;
+    struct error no_worker; /* Nobody is told: with fewer threads, requests queue. */
     bool closing;
 };
 
@@ -86,19 +87,19 @@ static int add_worker(struct device *device, struct error *err)
     return 0;
 }
 
-/* It can be cancelled only while it waits for a request. */
+/* It can be cancelled only while it waits for a request. It keeps no object on the stack, since
+ * cancellation would leave AddressSanitizer's red zones behind. */
 static void *work(void *argument)
 {
     struct worker *worker = argument;
     struct device *device = worker->device;
-    struct error ignored; /* With fewer threads, requests queue. */
     for (;;) {
         device->idle_count++;
         pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
         int size = fuse_session_receive_buf(device->session, &worker->request);
         pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
         if (--device->idle_count == 0)
-            add_worker(device, &ignored);
+            add_worker(device, &device->no_worker);
         if (size > 0)
             fuse_session_process_buf(device->session, &worker->request);
         else if (fuse_session_exited(device->session))
