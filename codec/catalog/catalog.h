@@ -50,10 +50,10 @@ struct catalog {
     atomic_bool growing;
     const char *advice; /* For the user, or NULL. */
     _Atomic uint32_t count;
+    _Atomic enum catalog_format format; /* A pipe shows late that it holds a container. */
 
     /* A feed may set these late, so they are read under the mutex or before it starts. */
     pthread_mutex_t mutex;
-    enum catalog_format format;
     uint8_t container_minor;
     struct span kv;      /* The validated KV section, or nothing. */
     struct error damage; /* The first fault that permissive mode let pass; code 0 if none. */
