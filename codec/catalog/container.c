@@ -255,8 +255,8 @@ static int read_one(void *context, size_t i, struct error *err)
 {
     struct batch *batch = context;
     struct extent extent = batch->reads[i].extent;
-    return source_read(batch->source, batch->bytes.data + batch->reads[i].at, extent.size,
-                       extent.offset, err);
+    return source_read_unchecked(batch->source, batch->bytes.data + batch->reads[i].at, extent.size,
+                                 extent.offset, err);
 }
 
 static int read_items(struct container *c, struct batch *batch, struct error *err)
@@ -267,6 +267,7 @@ static int read_items(struct container *c, struct batch *batch, struct error *er
         if (!bytes_grow(&batch->bytes, plan_batch(c, position, batch)))
             return fail_memory(err);
         TRY(parallel_for(batch->count, c->source->concurrency, read_one, batch, err));
+        TRY(source_check(c->source, err));
         for (size_t i = 0; i < batch->count; i++)
             for (; position < batch->reads[i].end; position++) {
                 struct entry entry = entry_at(c, position);

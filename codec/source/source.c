@@ -101,6 +101,15 @@ int source_read(struct source *source, void *out, size_t size, uint64_t offset, 
     return source_finish_read(source, &loan, out, size, offset, err);
 }
 
+int source_read_unchecked(struct source *source, void *out, size_t size, uint64_t offset,
+                          struct error *err)
+{
+    if (!source->ops->check || source->fd < 0)
+        return source_read(source, out, size, offset, err);
+    TRY(check_range(source, size, offset, err));
+    return read_at(source->fd, out, size, offset, err);
+}
+
 int source_append(struct source *source, size_t size, uint64_t offset, struct bytes *out,
                   struct error *err)
 {

@@ -55,6 +55,10 @@ DEFINE_AUTO(source_close)
 void source_free(struct source *source);
 
 int source_read(struct source *source, void *out, size_t size, uint64_t offset, struct error *err);
+/* For many small reads, each of which costs less than its check. Call source_check() after the
+ * last, before using any of them. */
+int source_read_unchecked(struct source *source, void *out, size_t size, uint64_t offset,
+                          struct error *err);
 /* Appends the range to `out`. */
 int source_append(struct source *source, size_t size, uint64_t offset, struct bytes *out,
                   struct error *err);
