@@ -17,6 +17,7 @@ from tests.bench.rig import (
     speed,
     squash,
     warm_memory,
+    warm_speed,
     work_on,
     write_tensor,
 )
@@ -52,7 +53,7 @@ def measure(opened, source, name, crc):
         for work, how in WARM.items():
             work_on(folder / name)
             before = daemon_reads(folder)
-            results[work] = speed(folder / name, crc, how)
+            results[work] = warm_speed(folder / name, crc, how)
             assert daemon_reads(folder) == before, "a READ reached the daemon"
     return results
 
@@ -115,7 +116,7 @@ def rereads(rig):
             first = work_on(folder / name)[1]
             assert crc in (first, None)
             os.sync()  # A disk cache would still be writing.
-            return {how: speed(folder / name, first, how) for how in ("read", "mmap")}
+            return {how: warm_speed(folder / name, first, how) for how in ("read", "mmap")}
 
     def file():
         evict(data)

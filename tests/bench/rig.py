@@ -110,6 +110,11 @@ def speed(path, crc, work="read", threads=1):
     return (100_000 * 4096 if work == "random" else os.path.getsize(path)) / seconds / 1e9
 
 
+def warm_speed(path, crc, work):
+    """One pass over cached data is too short to judge by."""
+    return statistics.median(speed(path, crc, work) for _ in range(7))
+
+
 def write_tensor(path, pieces, size=GIB, piece=lambda number: noise(64 * MIB, number)):
     """One uint8 tensor named t. `pieces` is one of wire's generators, or None for the bare data."""
     with open(path, "wb") as file:
