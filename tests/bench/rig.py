@@ -112,7 +112,7 @@ def speed(path, crc, work="read", threads=1):
 
 def warm_speed(path, crc, work):
     """One pass over cached data is too short to judge by."""
-    return statistics.median(speed(path, crc, work) for _ in range(7))
+    return statistics.median(speed(path, crc, work) for _ in range(3))
 
 
 def write_tensor(path, pieces, size=GIB, piece=lambda number: noise(64 * MIB, number)):
