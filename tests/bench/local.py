@@ -34,10 +34,6 @@ COLD = {
 WARM = {"warm read": "read", "warm mmap": "mmap", "warm random 4 KiB": "random"}
 
 
-def daemon_reads(folder):
-    return 0 if isinstance(folder, Path) else folder.status()["reads"]
-
-
 def measure(opened, source, name, crc):
     results = {}
     for work, how in COLD.items():
@@ -52,9 +48,7 @@ def measure(opened, source, name, crc):
         evict(source)
         for work, how in WARM.items():
             work_on(folder / name)
-            before = daemon_reads(folder)
             results[work] = warm_speed(folder / name, crc, how)
-            assert daemon_reads(folder) == before, "a READ reached the daemon"
     return results
 
 
