@@ -21,6 +21,7 @@ from tests.support.harness import (
     check_values,
     has_erofs,
     hurray,
+    locked_mapping,
     need_erofs,
     need_root,
     noise,
@@ -204,6 +205,15 @@ def test_the_mount_as_a_layer_of_overlayfs(encode, mount, save, big, tmp_path):
                 assert error.errno == errno.EINVAL
     finally:
         run("umount", "-l", "top")
+
+
+def test_a_second_read_does_not_reach_the_daemon(io, mount, save, big):
+    need_root()
+    mounted = mount(save(wire.container([big])), f"io={io}")
+    with locked_mapping(path := mounted / "big.bin"):
+        before = mounted.status()["reads"]
+        check_file(path, big.buffers[0])
+        assert mounted.status()["reads"] == before
 
 
 @pytest.mark.parametrize("size", [0, 64 << 10, 8 * MIB])

@@ -1,7 +1,6 @@
 """The relay: what takes it, and that it ends well however it ends."""
 
 import errno
-import mmap
 import os
 import signal
 import subprocess
@@ -20,6 +19,7 @@ from tests.support.harness import (
     check_file,
     evict,
     hurray,
+    locked_mapping,
     memory_of,
     need,
     need_erofs,
@@ -30,7 +30,6 @@ from tests.support.harness import (
 )
 from tests.support.proxy import Proxy
 
-MAP_LOCKED = 0x2000
 QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 
 
@@ -60,17 +59,18 @@ def relayed(request, mount, serve, save, big):
     return mounted, mounted / "000000.bin", big.buffers[0]
 
 
-def test_a_second_read_does_not_reach_the_daemon(relayed):
-    """The pages are locked, as a kernel may reclaim idle ones at any time."""
+def test_each_byte_passes_the_daemon_once(relayed):
     mounted, path, data = relayed
-    with open(path, "rb") as file:
-        locked = mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | MAP_LOCKED, mmap.PROT_READ)
-    with locked:
-        content, first = locked[:], mounted.status()["read_bytes"]
-        assert content.endswith(data) and len(content) <= first < 1.5 * len(content)
+    with locked_mapping(path) as locked:
+        content = locked[:]
+        assert content.endswith(data)
         check_file(path, content)
-        status = mounted.status()
-    assert (status["opens"]["relay"], status["read_bytes"], status["errors"]) == (4, first, [])
+    status = mounted.status()
+    assert (status["opens"]["relay"], status["read_bytes"], status["errors"]) == (
+        4,
+        len(content),
+        [],
+    )
 
 
 def test_a_mapping_outlives_its_file_and_a_lazy_unmount(relayed):

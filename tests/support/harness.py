@@ -136,6 +136,13 @@ def bare_mapping(path):
         libc.munmap(pointer(start), size_t(length))
 
 
+def locked_mapping(path):
+    """Reads a file into the page cache and holds it there: a kernel may reclaim idle pages."""
+    map_locked = 0x2000
+    with open(path, "rb") as file:
+        return mmap.mmap(file.fileno(), 0, mmap.MAP_SHARED | map_locked, mmap.PROT_READ)
+
+
 def memory_of(pid, field="RssAnon"):
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
