@@ -23,35 +23,35 @@ void location_label(const char *location, char label[PATH_MAX])
              (int)strcspn(host, "?#"), host);
 }
 
-static int read_level3(struct catalog *catalog, const char *url,
+static int read_level3(struct volume *volume, const char *url,
                        const struct location_options *options, struct error *err)
 {
     AUTO(peer_close) struct peer *peer = NULL;
     TRY(peer_open(url, &options->credentials, options->open.timeout_ms, &peer, err));
-    if (remote_read_catalog(catalog, &peer, &options->open, err) == 0)
+    if (remote_read_volume(volume, &peer, &options->open, err) == 0)
         return 0;
     return peer && err->code == ENOENT
-               ? foreign_read_catalog(catalog, &peer, &options->open, options->keys, err)
+               ? whole_read_volume(volume, &peer, &options->open, options->keys, err)
                : -1;
 }
 
-int location_open(const char *location, const struct location_options *options,
-                  struct catalog **out, struct error *err)
+int location_open(const char *location, const struct location_options *options, struct volume **out,
+                  struct error *err)
 {
-    AUTO(catalog_free) struct catalog *catalog = NULL;
+    AUTO(volume_free) struct volume *volume = NULL;
     int fd;
     if (!location_is_remote(location)) {
         TRY(open_local(location, &fd, err));
-        return catalog_open_fd(fd, &options->open, out, err);
+        return volume_open_fd(fd, &options->open, out, err);
     }
-    TRY(catalog_new(&catalog, err));
+    TRY(volume_new(&volume, err));
     if (is_level3_url(location)) {
-        catalog->format = FORMAT_REMOTE;
-        TRY(read_level3(catalog, location, options, err));
+        volume->format = FORMAT_REMOTE;
+        TRY(read_level3(volume, location, options, err));
     } else {
-        TRY(http_open(catalog, location, &options->open, &options->credentials, err));
-        TRY(catalog_read_source(catalog, &options->open, err));
+        TRY(http_open(volume, location, &options->open, &options->credentials, err));
+        TRY(volume_read_source(volume, &options->open, err));
     }
-    *out = TAKE(catalog);
+    *out = TAKE(volume);
     return 0;
 }

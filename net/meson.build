@@ -3,7 +3,7 @@ net_lib = static_library(
     'net',
     files(
         'client/download.c',
-        'client/foreign.c',
+        'client/whole.c',
         'client/get_put.c',
         'client/peer.c',
         'client/ranges.c',

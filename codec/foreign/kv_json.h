@@ -2,7 +2,7 @@
 #pragma once
 
 #include "codec/base/json.h"
-#include "codec/catalog/kv.h"
+#include "codec/volume/kv.h"
 
 /* Adds both keys to `object`. */
 int kv_render(struct span section, json_t *object, struct error *err);

@@ -1,12 +1,12 @@
 /* A descriptor as JSON, and back without loss. docs/sidecar.schema.json describes it. */
 #pragma once
 
-#include "codec/catalog/catalog.h"
+#include "codec/volume/volume.h"
 
 /* Appends the sidecar as its file holds it, or with its "path" as one line of a listing. */
-int sidecar_write(const struct catalog *catalog, uint32_t index, struct bytes *out,
+int sidecar_write(const struct volume *volume, uint32_t index, struct bytes *out,
                   struct error *err);
-int sidecar_write_line(const struct catalog *catalog, uint32_t index, struct bytes *out,
+int sidecar_write_line(const struct volume *volume, uint32_t index, struct bytes *out,
                        struct error *err);
 
 #define SIZE_NOT_GIVEN UINT64_MAX

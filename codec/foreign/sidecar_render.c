@@ -1,9 +1,9 @@
-#include "codec/catalog/stem.h"
 #include "codec/foreign/sidecar.h"
 #include "codec/foreign/summary.h"
 #include "codec/format/layout.h"
 #include "codec/format/quantization.h"
 #include "codec/format/sections.h"
+#include "codec/volume/stem.h"
 
 struct renderer {
     struct fields fields;
@@ -99,8 +99,8 @@ static void render_layout(struct renderer *r, struct descriptor *d)
     render_leave(&r->fields);
 }
 
-static void render_buffers(struct renderer *r, const struct catalog *catalog,
-                           const struct item *item, struct descriptor *d)
+static void render_buffers(struct renderer *r, const struct volume *volume, const struct item *item,
+                           struct descriptor *d)
 {
     struct stem stem = stem_of(item);
     json_t *buffers = json_array();
@@ -112,7 +112,7 @@ static void render_buffers(struct renderer *r, const struct catalog *catalog,
         put(r, "file", json_sprintf("%s.%s", stem.text, role.text));
         put(r, "size", json_from_u64(d->buffers[i].size));
         handle_fields(&r->fields, &d->buffers[i]);
-        if (catalog->in_place)
+        if (volume->in_place)
             put(r, "source_offset", json_from_u64(item_buffer(item, i).offset));
         push(r, buffers, r->open[r->depth]);
     }
@@ -167,21 +167,21 @@ static void render_sections(struct renderer *r, struct descriptor *d)
     f->blob(f, "trailing", &d->trailing, false);
 }
 
-static void render_members(struct renderer *r, const struct catalog *catalog, uint32_t head)
+static void render_members(struct renderer *r, const struct volume *volume, uint32_t head)
 {
     json_t *members = json_array();
-    CATALOG_EACH_MEMBER(catalog, head, member)
-        push(r, members, json_string_nocheck(stem_of(catalog_item(catalog, member)).text));
+    VOLUME_EACH_MEMBER(volume, head, member)
+    push(r, members, json_string_nocheck(stem_of(volume_item(volume, member)).text));
     put(r, "members", members);
 }
 
-static int render_into(json_t *sidecar, const struct catalog *catalog, uint32_t index,
+static int render_into(json_t *sidecar, const struct volume *volume, uint32_t index,
                        struct error *err)
 {
     struct renderer r = {
         {render_scalar, render_list, render_blob, render_reserved, render_enter, render_leave},
         .open = {sidecar}};
-    const struct item *item = catalog_item(catalog, index);
+    const struct item *item = volume_item(volume, index);
     struct descriptor d;
     item_decode(item, &d);
 
@@ -192,10 +192,10 @@ static int render_into(json_t *sidecar, const struct catalog *catalog, uint32_t 
     field_list(&r.fields, "shape", FIELD_DIMENSION, d.shape, d.rank);
     field(&r.fields, "byte_offset", FIELD_U64, &d.byte_offset);
     render_layout(&r, &d);
-    render_buffers(&r, catalog, item, &d);
+    render_buffers(&r, volume, item, &d);
     render_sections(&r, &d);
     if (item->flags & ITEM_COMPOSITE)
-        render_members(&r, catalog, index);
+        render_members(&r, volume, index);
     if (item->flags & ITEM_DAMAGED)
         put(&r, "error",
             json_string(descriptor_validate(&d, err)
@@ -204,24 +204,23 @@ static int render_into(json_t *sidecar, const struct catalog *catalog, uint32_t 
     return r.failed ? fail_memory(err) : 0;
 }
 
-int sidecar_write(const struct catalog *catalog, uint32_t index, struct bytes *out,
-                  struct error *err)
+int sidecar_write(const struct volume *volume, uint32_t index, struct bytes *out, struct error *err)
 {
     AUTO(json_decref) json_t *sidecar = json_object();
-    TRY(render_into(sidecar, catalog, index, err));
+    TRY(render_into(sidecar, volume, index, err));
     return json_write(sidecar, true, out, err);
 }
 
-int sidecar_write_line(const struct catalog *catalog, uint32_t index, struct bytes *out,
+int sidecar_write_line(const struct volume *volume, uint32_t index, struct bytes *out,
                        struct error *err)
 {
     AUTO(json_decref) json_t *sidecar = json_object();
     AUTO_BYTES struct bytes path = {0};
-    if (catalog_item(catalog, index)->flags & ITEM_FOLDER)
+    if (volume_item(volume, index)->flags & ITEM_FOLDER)
         return 0;
-    stem_path(catalog, index, &path);
+    stem_path(volume, index, &path);
     TRY(bytes_check(&path, err));
     TRY(json_put(sidecar, "path", json_from_text(bytes_span(&path)), err));
-    TRY(render_into(sidecar, catalog, index, err));
+    TRY(render_into(sidecar, volume, index, err));
     return json_write(sidecar, false, out, err);
 }

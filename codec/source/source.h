@@ -5,7 +5,7 @@
 #include "codec/base/json.h"
 #include "codec/base/wait.h"
 
-/* The most that a catalog may address, so that offsets in bits fit an int64_t. */
+/* The most that a volume may address, so that offsets in bits fit an int64_t. */
 #define MAX_SOURCE_SIZE ((uint64_t)1 << 56)
 
 struct source;

@@ -2,7 +2,7 @@
  * as one byte each, sign-extended if their type is signed. */
 #pragma once
 
-#include "codec/catalog/catalog.h"
+#include "codec/volume/volume.h"
 
 /* The position of an element that a sparse tensor does not store. It reads as zero. */
 #define ABSENT INT64_MIN
@@ -14,7 +14,7 @@ struct array {
     const struct dtype *type;
 };
 
-struct array array_of(const struct catalog *catalog, const struct item *item, unsigned buffer,
+struct array array_of(const struct volume *volume, const struct item *item, unsigned buffer,
                       uint8_t type, uint64_t origin);
 int array_read(const struct array *array, int64_t first, size_t count, void *out,
                struct error *err);

@@ -5,7 +5,7 @@ int coo_walk(const struct tensor *tensor, struct visitor visitor, struct error *
     const struct descriptor *d = &tensor->d;
     uint64_t index[MAX_RANK] = {0};
     struct scan indices;
-    scan_begin(&indices, array_of(tensor->catalog, tensor->item, 1, DTYPE_UINT64, 0), 0);
+    scan_begin(&indices, array_of(tensor->volume, tensor->item, 1, DTYPE_UINT64, 0), 0);
     for (uint64_t position = 0; position < d->nnz; position++) {
         int order = position == 0; /* Of this entry against the one before. */
         for (uint32_t axis = 0; axis < d->rank; axis++) {

@@ -49,9 +49,9 @@ int csf_walk(const struct tensor *tensor, struct visitor visitor, struct error *
         struct level *level = &levels[depth];
         uint64_t start;
         scan_begin(&level->pos,
-                   array_of(tensor->catalog, tensor->item, 2 * depth + 1, DTYPE_UINT64, 0), 0);
+                   array_of(tensor->volume, tensor->item, 2 * depth + 1, DTYPE_UINT64, 0), 0);
         scan_begin(&level->crd,
-                   array_of(tensor->catalog, tensor->item, 2 * depth + 2, DTYPE_UINT64, 0), 0);
+                   array_of(tensor->volume, tensor->item, 2 * depth + 2, DTYPE_UINT64, 0), 0);
         TRY(scan_next(&level->pos, &start, err));
         REQUIRE_AT(&level->pos, start == 0, err, "pos%u does not start at 0", depth);
     }

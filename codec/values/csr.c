@@ -3,7 +3,7 @@
 
 static struct array buffer_of(const struct tensor *tensor, unsigned buffer)
 {
-    return array_of(tensor->catalog, tensor->item, buffer, DTYPE_UINT64, 0);
+    return array_of(tensor->volume, tensor->item, buffer, DTYPE_UINT64, 0);
 }
 
 int csr_check_pointers(const struct tensor *tensor, struct error *err)

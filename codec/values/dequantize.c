@@ -113,7 +113,7 @@ static int fetch_parameters(const struct tensor *tensor, struct runs *runs, stru
 {
     struct parameters p = quantization_parameters(&tensor->d);
     struct array scales =
-        array_of(tensor->catalog, tensor->item, p.scale_buffer, p.scale_type->tag, 0);
+        array_of(tensor->volume, tensor->item, p.scale_buffer, p.scale_type->tag, 0);
     AUTO(free) uint32_t *codes = NULL;
     NEW_RAW(codes, runs->count, err);
     NEW_RAW(runs->scales, runs->count, err);
@@ -121,7 +121,7 @@ static int fetch_parameters(const struct tensor *tensor, struct runs *runs, stru
     TRY(array_gather(&scales, runs->slots, runs->count, codes, err));
     widen_to_float32(p.scale_type, codes, runs->count, runs->scales);
     if (p.zero_point_buffer != NO_BUFFER) {
-        struct array zeros = array_of(tensor->catalog, tensor->item, p.zero_point_buffer,
+        struct array zeros = array_of(tensor->volume, tensor->item, p.zero_point_buffer,
                                       DTYPE_INT32, p.zero_point_offset);
         TRY(array_gather(&zeros, runs->slots, runs->count, runs->zeros, err));
     }

@@ -38,8 +38,9 @@ static int measure_members(const struct tensor *head, struct prepared *reaches, 
     AUTO(free) struct descriptor *d = NULL;
     NEW_RAW(d, 1, err);
     TRY(prepared_reserve(head, reaches, head->d.composite.member_count, err));
-    CATALOG_EACH_MEMBER(head->catalog, head->index, member) {
-        const struct item *item = catalog_item(head->catalog, member);
+    VOLUME_EACH_MEMBER(head->volume, head->index, member)
+    {
+        const struct item *item = volume_item(head->volume, member);
         struct pair *reach = &reaches->pairs[item->position];
         uint64_t corner[MAX_RANK] = {0};
         item_decode(item, d);
@@ -117,7 +118,7 @@ int merge_members(const struct tensor *head, uint64_t first, size_t count, void 
         uint32_t index;
         if (reaches->pairs[position].value <= first ||
             reaches->pairs[position].key >= first + count ||
-            !catalog_find_position(head->catalog, head->index, position, &index))
+            !volume_find_position(head->volume, head->index, position, &index))
             continue;
         TRY(tensor_open(head->values, index, &member, err));
         if (apply_member(head, member, first, count, out, err) != 0)

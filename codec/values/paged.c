@@ -4,7 +4,7 @@
 
 static struct array buffer_of(const struct tensor *tensor, unsigned buffer)
 {
-    return array_of(tensor->catalog, tensor->item, buffer,
+    return array_of(tensor->volume, tensor->item, buffer,
                     tensor->d.paged.wide_indices ? DTYPE_UINT64 : DTYPE_UINT32, 0);
 }
 

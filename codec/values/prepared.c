@@ -17,17 +17,17 @@ struct record {
 };
 
 struct values {
-    const struct catalog *catalog;
+    const struct volume *volume;
     pthread_mutex_t mutex;
     pthread_cond_t changed;
     struct map records;
     _Atomic uint64_t memory;
 };
 
-int values_new(const struct catalog *catalog, struct values **out, struct error *err)
+int values_new(const struct volume *volume, struct values **out, struct error *err)
 {
     NEW(*out, 1, err);
-    (*out)->catalog = catalog;
+    (*out)->volume = volume;
     pthread_mutex_init(&(*out)->mutex, NULL);
     pthread_cond_init(&(*out)->changed, NULL);
     return 0;
@@ -61,7 +61,7 @@ int values_add_stored(struct values *values, const struct bytes *ranges, struct 
                       struct error *err)
 {
     LIST_EACH(const struct extent, range, ranges)
-        TRY(regions_add_range(out, values->catalog->source, range->size, range->offset, err));
+        TRY(regions_add_range(out, values->volume->source, range->size, range->offset, err));
     return 0;
 }
 
@@ -70,9 +70,9 @@ int tensor_open(struct values *values, uint32_t index, struct tensor **out, stru
     struct tensor *tensor;
     NEW_RAW(tensor, 1, err);
     tensor->values = values;
-    tensor->catalog = values->catalog;
+    tensor->volume = values->volume;
     tensor->index = index;
-    tensor->item = catalog_item(values->catalog, index);
+    tensor->item = volume_item(values->volume, index);
     item_decode(tensor->item, &tensor->d);
     *out = tensor;
     return 0;

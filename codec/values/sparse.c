@@ -34,7 +34,7 @@ static void tabulate_entry(void *context, const uint64_t *index, uint64_t positi
 /* Equal keys mean equal indices unless they are hashes, so look at the indices themselves. */
 static int check_distinct(const struct tensor *tensor, uint64_t a, uint64_t b, struct error *err)
 {
-    struct array indices = array_of(tensor->catalog, tensor->item, 1, DTYPE_UINT64, 0);
+    struct array indices = array_of(tensor->volume, tensor->item, 1, DTYPE_UINT64, 0);
     uint32_t rank = tensor->d.rank;
     uint64_t both[2][MAX_RANK];
     TRY(array_read(&indices, (int64_t)(a * rank), rank, both[0], err));

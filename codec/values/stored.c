@@ -21,8 +21,9 @@ static int find_in_partition(const struct tensor *head, struct bytes *ranges, bo
     size_t count = 0;
     NEW_RAW(d, 1, err);
     NEW_RAW(order, head->d.composite.member_count, err);
-    CATALOG_EACH_MEMBER(head->catalog, head->index, member) {
-        item_decode(catalog_item(head->catalog, member), d);
+    VOLUME_EACH_MEMBER(head->volume, head->index, member)
+    {
+        item_decode(volume_item(head->volume, member), d);
         if (!is_whole_rows(d))
             return 0;
         order[count++] = (struct pair){d->shard_offset[0], member};

@@ -71,7 +71,7 @@ int tensor_read(const struct tensor *tensor, uint64_t first, size_t count, void 
     if (d->layout == LAYOUT_COMPOSITE)
         return merge_members(tensor, first, count, out, err);
 
-    struct array data = array_of(tensor->catalog, tensor->item, 0, d->type, d->byte_offset);
+    struct array data = array_of(tensor->volume, tensor->item, 0, d->type, d->byte_offset);
     TRY(find_positions(tensor, first, count, &positions, err));
     if (d->flags & HAS_QUANTIZATION)
         NEW_RAW(codes, count * dtype_width(data.type), err);

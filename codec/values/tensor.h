@@ -10,7 +10,7 @@ struct values;
 /* A valid item, decoded. It is large: recursive code keeps it on the heap. */
 struct tensor {
     struct values *values;
-    const struct catalog *catalog;
+    const struct volume *volume;
     uint32_t index;
     const struct item *item;
     struct descriptor d;

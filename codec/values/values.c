@@ -70,7 +70,7 @@ static int computed_read(struct source *source, void *out, size_t size, uint64_t
     for (size_t done = 0, piece; done < size; done += piece) {
         piece = min_u64(size - done, CHUNK * dtype_width(computed->type));
         if (compute_bytes(tensor, computed->type, (uint8_t *)out + done, piece, offset + done, err))
-            return catalog_blame(tensor->catalog, tensor->index, err);
+            return volume_blame(tensor->volume, tensor->index, err);
     }
     return 0;
 }
@@ -118,5 +118,5 @@ int values_verify(struct values *values, uint32_t index, struct error *err)
 {
     AUTO(free) struct tensor *tensor = NULL;
     TRY(tensor_open(values, index, &tensor, err));
-    return verify_contents(tensor, err) ? catalog_blame(tensor->catalog, index, err) : 0;
+    return verify_contents(tensor, err) ? volume_blame(tensor->volume, index, err) : 0;
 }

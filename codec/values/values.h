@@ -1,14 +1,14 @@
-/* The logical values of a catalog's items: strides, tiles and curves resolved, sparse layouts made
+/* The logical values of a volume's items: strides, tiles and curves resolved, sparse layouts made
  * dense, quantization applied, composites merged. Nothing is ever decoded as a whole. */
 #pragma once
 
-#include "codec/catalog/catalog.h"
 #include "codec/source/regions.h"
+#include "codec/volume/volume.h"
 
 /* Keeps what was worked out about sparse tensors and composites. Safe to share between threads. */
 struct values;
 
-int values_new(const struct catalog *catalog, struct values **out, struct error *err);
+int values_new(const struct volume *volume, struct values **out, struct error *err);
 void values_free(struct values *values);
 DEFINE_AUTO(values_free)
 

@@ -10,25 +10,25 @@ static int discard(void *context, struct span piece, struct error *err)
     return 0;
 }
 
-static int read_buffers(const struct catalog *catalog, uint32_t index, struct error *err)
+static int read_buffers(const struct volume *volume, uint32_t index, struct error *err)
 {
-    const struct item *item = catalog_item(catalog, index);
+    const struct item *item = volume_item(volume, index);
     for (unsigned i = 0; i < item->buffer_count; i++) {
         struct extent buffer = item_buffer(item, i);
-        if (source_pour(catalog->source, buffer.size, buffer.offset,
+        if (source_pour(volume->source, buffer.size, buffer.offset,
                         &(struct consumer){.take = discard}, err) != 0)
-            return catalog_blame(catalog, index, err);
+            return volume_blame(volume, index, err);
     }
     return 0;
 }
 
-int catalog_verify(const struct catalog *catalog, const struct verification *how, struct error *err)
+int volume_verify(const struct volume *volume, const struct verification *how, struct error *err)
 {
     AUTO(values_free) struct values *values = NULL;
-    TRY(values_new(catalog, &values, err));
-    for (uint32_t index = 0, count = catalog->count; index < count; index++) {
+    TRY(values_new(volume, &values, err));
+    for (uint32_t index = 0, count = volume->count; index < count; index++) {
         if (values_verify(values, index, err) == 0 &&
-            (!how->read_everything || read_buffers(catalog, index, err) == 0))
+            (!how->read_everything || read_buffers(volume, index, err) == 0))
             continue;
         if (!how->report || err->code != EBADMSG)
             return -1;

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codec/catalog/catalog.h"
+#include "codec/volume/volume.h"
 
 struct verification {
     /* Also read every byte, which finds bad frames, bad sectors and lost objects. */
@@ -11,5 +11,4 @@ struct verification {
 };
 
 /* Checks the buffer contents of every item. */
-int catalog_verify(const struct catalog *catalog, const struct verification *how,
-                   struct error *err);
+int volume_verify(const struct volume *volume, const struct verification *how, struct error *err);

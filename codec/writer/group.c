@@ -1,9 +1,9 @@
 /* `pack --group`: "h.0.attn.weight" goes into the groups "h", "h.0" and "h.0.attn", and keeps its
- * name. The plan gets a new catalog over the same data. */
+ * name. The plan gets a new volume over the same data. */
 #include "codec/writer/plan.h"
 
 struct grouping {
-    struct catalog *flat;
+    struct volume *flat;
     struct builder *builder;
     uint32_t *order; /* The top-level items, sorted so that each group is one run. */
 };
@@ -15,10 +15,10 @@ static bool is_number(struct span text)
 }
 
 /* Part by part, numbers first and by length, so that layer 2 comes before layer 10. */
-static int compare_items(const void *left, const void *right, void *catalog)
+static int compare_items(const void *left, const void *right, void *volume)
 {
-    struct span a = item_name(catalog_item(catalog, *(const uint32_t *)left));
-    struct span b = item_name(catalog_item(catalog, *(const uint32_t *)right));
+    struct span a = item_name(volume_item(volume, *(const uint32_t *)left));
+    struct span b = item_name(volume_item(volume, *(const uint32_t *)right));
     int by_length = (a.size > b.size) - (a.size < b.size);
     while (a.size && b.size) {
         struct span x = span_split(&a, '.');
@@ -36,7 +36,7 @@ static int compare_items(const void *left, const void *right, void *catalog)
 /* The name up to and including the next dot after `skipped` bytes; empty if there is none. */
 static struct span prefix_of(const struct grouping *g, size_t position, size_t skipped)
 {
-    struct span name = item_name(catalog_item(g->flat, g->order[position]));
+    struct span name = item_name(volume_item(g->flat, g->order[position]));
     const uint8_t *dot = skipped + 1 < name.size
                              ? memchr(name.data + skipped + 1, '.', name.size - skipped - 1)
                              : NULL;
@@ -54,8 +54,8 @@ static size_t member_end(const struct grouping *g, size_t position, size_t end, 
 
 static int copy_item(struct grouping *g, uint32_t first, struct error *err)
 {
-    for (uint32_t index = first; index < catalog_item(g->flat, first)->end; index++) {
-        const struct item *item = catalog_item(g->flat, index);
+    for (uint32_t index = first; index < volume_item(g->flat, first)->end; index++) {
+        const struct item *item = volume_item(g->flat, index);
         TRY(builder_add(
             g->builder,
             &(struct new_item){item_descriptor(item), item_name(item), item->data_offset, 0}, err));
@@ -70,9 +70,9 @@ static int add_head(struct grouping *g, struct span prefix, uint32_t members, st
     struct descriptor head;
     uint32_t other;
     bytes_put(&name, span_at(prefix.data, prefix.size - 1));
-    while (!name.failed && (catalog_find_name(g->flat, CATALOG_ROOT, bytes_span(&name), &other) ||
-                            catalog_find_name_below(g->builder->catalog, CATALOG_ROOT,
-                                                    bytes_span(&name), g->builder->count, &other)))
+    while (!name.failed && (volume_find_name(g->flat, VOLUME_ROOT, bytes_span(&name), &other) ||
+                            volume_find_name_below(g->builder->volume, VOLUME_ROOT,
+                                                   bytes_span(&name), g->builder->count, &other)))
         bytes_fill(&name, '.', 1);
     TRY(bytes_check(&name, err));
     descriptor_init(&head, DTYPE_UINT8, LAYOUT_COMPOSITE, 1, &(uint64_t){0});
@@ -103,37 +103,37 @@ static int add_members(struct grouping *g, size_t position, size_t end, size_t s
     return 0;
 }
 
-static unsigned deepest_nesting(const struct catalog *catalog, uint32_t parent)
+static unsigned deepest_nesting(const struct volume *volume, uint32_t parent)
 {
     unsigned deepest = 0;
-    CATALOG_EACH_MEMBER(catalog, parent, member)
-        if (catalog_item(catalog, member)->flags & ITEM_COMPOSITE)
-            deepest = (unsigned)max_u64(deepest, 1 + deepest_nesting(catalog, member));
+    VOLUME_EACH_MEMBER(volume, parent, member)
+    if (volume_item(volume, member)->flags & ITEM_COMPOSITE)
+        deepest = (unsigned)max_u64(deepest, 1 + deepest_nesting(volume, member));
     return deepest;
 }
 
 int plan_group(struct plan *plan, struct error *err)
 {
-    AUTO(catalog_free) struct catalog *grouped = NULL;
+    AUTO(volume_free) struct volume *grouped = NULL;
     AUTO(builder_free) struct builder *builder = NULL;
     AUTO(free) uint32_t *order = NULL;
-    struct catalog *flat = plan->catalog;
-    unsigned nesting = deepest_nesting(flat, CATALOG_ROOT);
+    struct volume *flat = plan->volume;
+    unsigned nesting = deepest_nesting(flat, VOLUME_ROOT);
     size_t count = 0;
     if (nesting >= PORTABLE_DEPTH)
         return 0;
     NEW_RAW(order, flat->count, err);
-    CATALOG_EACH_MEMBER(flat, CATALOG_ROOT, member)
-        order[count++] = member;
+    VOLUME_EACH_MEMBER(flat, VOLUME_ROOT, member)
+    order[count++] = member;
     qsort_r(order, count, sizeof *order, compare_items, flat);
 
-    TRY(catalog_new(&grouped, err));
+    TRY(volume_new(&grouped, err));
     TRY(builder_new(grouped, (struct read_rules){0}, &builder, err));
     TRY(add_members(&(struct grouping){flat, builder, order}, 0, count, 0, PORTABLE_DEPTH - nesting,
                     err));
     grouped->source = TAKE(flat->source);
     builder_free(TAKE(plan->builder));
-    catalog_free(flat);
-    plan->catalog = TAKE(grouped);
+    volume_free(flat);
+    plan->volume = TAKE(grouped);
     return 0;
 }

@@ -1,11 +1,11 @@
 /* One input file of `pack`: safetensors, the index of a sharded set, .npy, or Hurray. */
 #include <sys/stat.h>
 
-#include "codec/catalog/kv.h"
-#include "codec/catalog/sniff.h"
 #include "codec/foreign/npy.h"
 #include "codec/foreign/safetensors.h"
 #include "codec/source/file.h"
+#include "codec/volume/kv.h"
+#include "codec/volume/sniff.h"
 #include "codec/writer/plan.h"
 
 struct import {
@@ -44,15 +44,15 @@ static int import_npy(struct import *import, const char *path, struct error *err
 
 static int import_hurray(struct plan *plan, const char *path, struct error *err)
 {
-    AUTO(catalog_free) struct catalog *input = NULL;
+    AUTO(volume_free) struct volume *input = NULL;
     int fd;
     TRY(open_local(path, &fd, err));
-    TRY(catalog_open_fd(fd, &(struct open_options){0}, &input, err));
+    TRY(volume_open_fd(fd, &(struct open_options){0}, &input, err));
     struct source *source = input->source;
     TRY(regions_own(plan->data, TAKE(input->source), err));
 
     for (uint32_t index = 0; index < input->count; index++) {
-        const struct item *item = catalog_item(input, index);
+        const struct item *item = volume_item(input, index);
         TRY(plan_add_item(plan, item_descriptor(item), item_name(item), err));
         for (unsigned i = 0; i < item->buffer_count; i++)
             TRY(regions_add_range(plan->data, source, item_buffer(item, i).size,

@@ -1,9 +1,9 @@
 /* A copy of a mounted tree as input of `pack`, edited or not. */
 #include "codec/base/sort.h"
-#include "codec/catalog/stem.h"
 #include "codec/foreign/kv_json.h"
 #include "codec/foreign/sidecar.h"
 #include "codec/source/file.h"
+#include "codec/volume/stem.h"
 #include "codec/writer/plan.h"
 
 static int import_item(struct plan *plan, const char *folder, const char *stem, struct error *err);

@@ -2,19 +2,19 @@
 
 #include <sys/stat.h>
 
-#include "codec/catalog/kv.h"
 #include "codec/source/file.h"
 #include "codec/values/verify.h"
+#include "codec/volume/kv.h"
 
 int plan_new(bool needs_names, struct plan **out, struct error *err)
 {
     AUTO(plan_free) struct plan *plan = NULL;
     NEW(plan, 1, err);
     plan->needs_names = needs_names;
-    TRY(catalog_new(&plan->catalog, err));
+    TRY(volume_new(&plan->volume, err));
     TRY(regions_new(&plan->data, err));
-    plan->catalog->source = &plan->data->source;
-    TRY(builder_new(plan->catalog, (struct read_rules){0}, &plan->builder, err));
+    plan->volume->source = &plan->data->source;
+    TRY(builder_new(plan->volume, (struct read_rules){0}, &plan->builder, err));
     TRY(regions_new(&plan->kv, err));
     if (!(plan->kv_keys = json_object()))
         return fail_memory(err);
@@ -27,7 +27,7 @@ void plan_free(struct plan *plan)
     if (!plan)
         return;
     builder_free(plan->builder);
-    catalog_free(plan->catalog);
+    volume_free(plan->volume);
     regions_free(plan->kv);
     json_decref(plan->kv_keys);
     free(plan);
@@ -38,9 +38,9 @@ static void name_for_position(const struct plan *plan, struct bytes *name)
 {
     uint32_t position;
     uint32_t parent = builder_next_place(plan->builder, &position);
-    if (parent != CATALOG_ROOT)
-        bytes_put(name, item_name(catalog_item(plan->catalog, parent)));
-    bytes_printf(name, parent == CATALOG_ROOT ? "%06u" : ".%u", position);
+    if (parent != VOLUME_ROOT)
+        bytes_put(name, item_name(volume_item(plan->volume, parent)));
+    bytes_printf(name, parent == VOLUME_ROOT ? "%06u" : ".%u", position);
 }
 
 int plan_add_item(struct plan *plan, struct span descriptor, struct span name, struct error *err)
@@ -138,8 +138,8 @@ int plan_save(struct plan *plan, bool group, struct write_options options, const
     TRY(builder_finish(plan->builder, err));
     if (group)
         TRY(plan_group(plan, err));
-    TRY(catalog_verify(plan->catalog, &(struct verification){0}, err));
+    TRY(volume_verify(plan->volume, &(struct verification){0}, err));
     options.kv = &plan->kv->source;
     options.kv_count = (uint32_t)json_object_size(plan->kv_keys);
-    return catalog_save(plan->catalog, &options, path, err);
+    return volume_save(plan->volume, &options, path, err);
 }

@@ -1,15 +1,15 @@
-/* What `pack` is going to write: a catalog whose buffers still lie in the input files. */
+/* What `pack` is going to write: a volume whose buffers still lie in the input files. */
 #pragma once
 
-#include "codec/catalog/open.h"
 #include "codec/foreign/foreign.h"
 #include "codec/source/regions.h"
+#include "codec/volume/open.h"
 #include "codec/writer/writer.h"
 
 struct plan {
-    struct catalog *catalog;
+    struct volume *volume;
     struct builder *builder;
-    struct regions *data; /* The catalog's source: every buffer, one after another. */
+    struct regions *data; /* The volume's source: every buffer, one after another. */
     bool needs_names;     /* Then an unnamed item is named for its position. */
 
     struct regions *kv;

@@ -2,12 +2,12 @@
 
 #include "codec/base/output.h"
 #include "codec/base/progress.h"
-#include "codec/catalog/container.h"
-#include "codec/catalog/kv.h"
+#include "codec/volume/container.h"
+#include "codec/volume/kv.h"
 #include "codec/writer/sink.h"
 
 struct writer {
-    const struct catalog *catalog;
+    const struct volume *volume;
     struct sink *sink;
     struct progress *progress;
     uint64_t offset;
@@ -85,7 +85,7 @@ static int put_item(struct writer *w, const struct item *item, struct error *err
     struct extent data = {w->offset, 0};
     for (unsigned i = 0; i < item->buffer_count; i++) {
         TRY(cut(w, err));
-        TRY(put_range(w, w->catalog->source, item_buffer(item, i), err));
+        TRY(put_range(w, w->volume->source, item_buffer(item, i), err));
         data.size = w->offset - data.offset;
         TRY(pad(w, w->data_alignment, err));
         TRY(cut(w, err));
@@ -97,8 +97,8 @@ static int put_item(struct writer *w, const struct item *item, struct error *err
 
 static int put_items(struct writer *w, struct error *err)
 {
-    for (uint32_t index = 0; index < w->catalog->count; index++)
-        TRY(put_item(w, catalog_item(w->catalog, index), err));
+    for (uint32_t index = 0; index < w->volume->count; index++)
+        TRY(put_item(w, volume_item(w->volume, index), err));
     return 0;
 }
 
@@ -110,7 +110,7 @@ static int put_header(struct writer *w, bool has_kv, struct error *err)
     bytes_number(&header, CONTAINER_HAS_CRC | (has_kv ? CONTAINER_HAS_KV : 0), 4);
     bytes_number(&header, w->data_alignment, 4);
     bytes_number(&header, CONTAINER_HEADER_SIZE, 8);
-    bytes_number(&header, w->catalog->count, 8);
+    bytes_number(&header, w->volume->count, 8);
     bytes_fill(&header, 0, CONTAINER_HEADER_SIZE - header.size);
     return put_built(w, &header, err);
 }
@@ -143,36 +143,36 @@ static int put_container(struct writer *w, const struct write_options *options, 
             "the metadata and attached files are over the limit of 256 MiB");
     w->data_alignment = CONTAINER_MIN_ALIGNMENT;
     w->descriptor_alignment = DESCRIPTOR_ALIGNMENT;
-    bytes_number(w->index, w->catalog->count, 8);
+    bytes_number(w->index, w->volume->count, 8);
     TRY(put_header(w, options->kv_count > 0, err));
     TRY(put_items(w, err));
     return put_footer(w, options, err);
 }
 
-int catalog_write(const struct catalog *catalog, const struct write_options *options, int fd,
-                  struct error *err)
+int volume_write(const struct volume *volume, const struct write_options *options, int fd,
+                 struct error *err)
 {
     AUTO(sink_free) struct sink *sink = NULL;
     AUTO_BYTES struct bytes index = {0};
     AUTO_PROGRESS struct progress progress = progress_begin(options->verb, 0);
-    for (uint32_t i = 0; i < catalog->count; i++)
-        progress.total += item_data_size(catalog_item(catalog, i));
+    for (uint32_t i = 0; i < volume->count; i++)
+        progress.total += item_data_size(volume_item(volume, i));
     TRY(options->zstd_level ? zstd_sink_new(fd, options->zstd_level, &sink, err)
                             : file_sink_new(fd, &sink, err));
 
-    struct writer w = {catalog, sink, &progress, 0, 1, 1, options->stream ? NULL : &index};
+    struct writer w = {volume, sink, &progress, 0, 1, 1, options->stream ? NULL : &index};
     TRY(options->stream ? put_items(&w, err) : put_container(&w, options, err));
     return sink->finish(sink, err);
 }
 
-int catalog_save(const struct catalog *catalog, const struct write_options *options,
-                 const char *path, struct error *err)
+int volume_save(const struct volume *volume, const struct write_options *options, const char *path,
+                struct error *err)
 {
     AUTO_OUTPUT struct output output = OUTPUT_NONE;
     TRY(output_open(&output, path, 0666, err));
     REQUIRE(!isatty(output.fd), err,
             "will not write binary data to a terminal; redirect it, or name a file with -o");
-    if (catalog_write(catalog, options, output.fd, err) != 0)
+    if (volume_write(volume, options, output.fd, err) != 0)
         return fail_within(err, "%s", path);
     return output_commit(&output, false, err);
 }

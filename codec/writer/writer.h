@@ -1,8 +1,8 @@
-/* Writes a catalog as a stream or a container. Being a catalog, it has passed every structural rule
+/* Writes a volume as a stream or a container. Being a volume, it has passed every structural rule
  * before the first byte is written. */
 #pragma once
 
-#include "codec/catalog/catalog.h"
+#include "codec/volume/volume.h"
 
 struct write_options {
     bool stream;
@@ -13,8 +13,8 @@ struct write_options {
 };
 
 /* For a container, every item needs a name. */
-int catalog_write(const struct catalog *catalog, const struct write_options *options, int fd,
-                  struct error *err);
+int volume_write(const struct volume *volume, const struct write_options *options, int fd,
+                 struct error *err);
 /* The same, to a file that appears whole or not at all, or to "-". */
-int catalog_save(const struct catalog *catalog, const struct write_options *options,
-                 const char *path, struct error *err);
+int volume_save(const struct volume *volume, const struct write_options *options, const char *path,
+                struct error *err);

@@ -1,7 +1,7 @@
 /* The commands of `hurray`. */
 #pragma once
 
-#include "fs/cli/settings.h"
+#include "fs/system/settings.h"
 
 /* What the flags of all commands set. */
 struct arguments {

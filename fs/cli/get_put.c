@@ -30,11 +30,11 @@ int command_get(struct arguments *arguments, struct error *err)
 }
 
 /* Of several items, the one that has the key is meant. */
-static int choose_item(struct catalog *catalog, struct span key, uint32_t *index, struct error *err)
+static int choose_item(struct volume *volume, struct span key, uint32_t *index, struct error *err)
 {
     *index = 0;
-    if ((catalog->count && catalog_item(catalog, 0)->end == catalog->count) ||
-        catalog_find_key(catalog, key, index))
+    if ((volume->count && volume_item(volume, 0)->end == volume->count) ||
+        volume_find_key(volume, key, index))
         return 0;
     return fail_invalid(err, "the file must hold exactly one item, or one with this key");
 }
@@ -42,15 +42,15 @@ static int choose_item(struct catalog *catalog, struct span key, uint32_t *index
 int command_put(struct arguments *arguments, struct error *err)
 {
     AUTO(peer_close) struct peer *peer = NULL;
-    AUTO(catalog_free) struct catalog *catalog = NULL;
+    AUTO(volume_free) struct volume *volume = NULL;
     struct span key = span_of(arguments->operands[1]);
     uint32_t index;
     arguments->subject = arguments->operands[2];
-    TRY(location_open(arguments->subject, &arguments->location, &catalog, err));
-    TRY(choose_item(catalog, key, &index, err));
+    TRY(location_open(arguments->subject, &arguments->location, &volume, err));
+    TRY(choose_item(volume, key, &index, err));
     arguments->subject = arguments->operands[0];
     TRY(connect_first_operand(arguments, &peer, err));
-    return peer_put(peer, key, catalog, index, err)
+    return peer_put(peer, key, volume, index, err)
                ? fail_within(err, "key %s", arguments->operands[1])
                : 0;
 }

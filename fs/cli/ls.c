@@ -1,10 +1,10 @@
 #include <stdio.h>
 
-#include "codec/catalog/stem.h"
 #include "codec/foreign/sidecar.h"
 #include "codec/foreign/summary.h"
 #include "codec/format/layout.h"
 #include "codec/format/quantization.h"
+#include "codec/volume/stem.h"
 #include "fs/cli/commands.h"
 
 enum {
@@ -18,35 +18,35 @@ enum {
 };
 enum { WIDEST_COLUMN = 64 }; /* A longer cell pushes its own row out, not all rows. */
 
-static void put_branches(const struct catalog *catalog, const struct item *item, bool own,
+static void put_branches(const struct volume *volume, const struct item *item, bool own,
                          struct bytes *out)
 {
-    if (item->parent == CATALOG_ROOT)
+    if (item->parent == VOLUME_ROOT)
         return;
-    const struct item *parent = catalog_item(catalog, item->parent);
+    const struct item *parent = volume_item(volume, item->parent);
     bool last = item->end == parent->end;
-    put_branches(catalog, parent, false, out);
+    put_branches(volume, parent, false, out);
     bytes_printf(out, "%s", own ? (last ? "└── " : "├── ") : (last ? "    " : "│   "));
 }
 
-static uint64_t total_size(const struct catalog *catalog, uint32_t first, uint32_t end)
+static uint64_t total_size(const struct volume *volume, uint32_t first, uint32_t end)
 {
     uint64_t size = 0;
     for (uint32_t index = first; index < end; index++)
-        size += item_data_size(catalog_item(catalog, index));
+        size += item_data_size(volume_item(volume, index));
     return size;
 }
 
 /* Appends the row's cells, each ended by a tab. */
-static void put_row(const struct catalog *catalog, uint32_t index, struct bytes *out)
+static void put_row(const struct volume *volume, uint32_t index, struct bytes *out)
 {
-    const struct item *item = catalog_item(catalog, index);
+    const struct item *item = volume_item(volume, index);
     char name[4 * MAX_STEM_SIZE + 1];
     struct descriptor d;
     item_decode(item, &d);
     bool composite = item->flags & ITEM_COMPOSITE;
     text_printable(name, sizeof name, span_of(stem_of(item).text));
-    put_branches(catalog, item, true, out);
+    put_branches(volume, item, true, out);
     bytes_printf(out, "%s%s\t", name,
                  !composite                   ? ""
                  : item->flags & ITEM_DAMAGED ? TORN_SUFFIX "/"
@@ -62,7 +62,7 @@ static void put_row(const struct catalog *catalog, uint32_t index, struct bytes 
                                                    : layout_by_tag(d.layout)->name;
     bytes_printf(out, "\t%s%s\t%s\t%s\t", layout, item->flags & ITEM_DAMAGED ? " (invalid)" : "",
                  quantization_name(&d) ? quantization_name(&d) : "",
-                 format_size(total_size(catalog, index, item->end)).text);
+                 format_size(total_size(volume, index, item->end)).text);
 }
 
 static int characters(struct span text)
@@ -98,7 +98,7 @@ static int check_output(struct error *err)
     return ferror(stdout) ? fail_errno(err, "cannot write") : interrupt_check(err);
 }
 
-static int print_tree(const struct catalog *catalog, struct error *err)
+static int print_tree(const struct volume *volume, struct error *err)
 {
     struct span heading = span_of("NAME\tTYPE\tSHAPE\tLAYOUT\tQUANTIZATION\tSIZE");
     AUTO_BYTES struct bytes row = {0};
@@ -106,30 +106,30 @@ static int print_tree(const struct catalog *catalog, struct error *err)
     uint32_t tensors = 0;
     uint32_t composites = 0;
     measure_row(heading, widths);
-    for (uint32_t index = 0; index < catalog->count; index++, row.size = 0) {
-        put_row(catalog, index, &row);
+    for (uint32_t index = 0; index < volume->count; index++, row.size = 0) {
+        put_row(volume, index, &row);
         measure_row(bytes_span(&row), widths);
-        uint8_t flags = catalog_item(catalog, index)->flags;
+        uint8_t flags = volume_item(volume, index)->flags;
         tensors += !(flags & ITEM_COMPOSITE);
         composites += (flags & (ITEM_COMPOSITE | ITEM_FOLDER)) == ITEM_COMPOSITE;
     }
     print_row(heading, widths);
-    for (uint32_t index = 0; index < catalog->count; index++, row.size = 0) {
-        put_row(catalog, index, &row);
+    for (uint32_t index = 0; index < volume->count; index++, row.size = 0) {
+        put_row(volume, index, &row);
         TRY(bytes_check(&row, err));
         print_row(bytes_span(&row), widths);
         TRY(check_output(err));
     }
     printf("%u tensor%s, %u composite%s, %s\n", tensors, tensors == 1 ? "" : "s", composites,
-           composites == 1 ? "" : "s", format_size(total_size(catalog, 0, catalog->count)).text);
+           composites == 1 ? "" : "s", format_size(total_size(volume, 0, volume->count)).text);
     return 0;
 }
 
-static int print_lines(const struct catalog *catalog, struct error *err)
+static int print_lines(const struct volume *volume, struct error *err)
 {
     AUTO_BYTES struct bytes line = {0};
-    for (uint32_t index = 0; index < catalog->count; index++, line.size = 0) {
-        TRY(sidecar_write_line(catalog, index, &line, err));
+    for (uint32_t index = 0; index < volume->count; index++, line.size = 0) {
+        TRY(sidecar_write_line(volume, index, &line, err));
         if (line.size)
             fwrite(line.data, 1, line.size, stdout);
         TRY(check_output(err));
@@ -139,11 +139,11 @@ static int print_lines(const struct catalog *catalog, struct error *err)
 
 int command_ls(struct arguments *arguments, struct error *err)
 {
-    AUTO(catalog_free) struct catalog *catalog = NULL;
-    TRY(location_open(arguments->operands[0], &arguments->location, &catalog, err));
-    if (catalog->advice)
-        report(arguments->subject, catalog->advice);
-    if (catalog->damage.code)
-        report(arguments->subject, catalog->damage.text);
-    return arguments->json ? print_lines(catalog, err) : print_tree(catalog, err);
+    AUTO(volume_free) struct volume *volume = NULL;
+    TRY(location_open(arguments->operands[0], &arguments->location, &volume, err));
+    if (volume->advice)
+        report(arguments->subject, volume->advice);
+    if (volume->damage.code)
+        report(arguments->subject, volume->damage.text);
+    return arguments->json ? print_lines(volume, err) : print_tree(volume, err);
 }

@@ -2,9 +2,9 @@
 #include <stdio.h>
 
 #include "codec/values/verify.h"
-#include "fs/cli/settings.h"
 #include "fs/mount/session.h"
 #include "fs/system/service.h"
+#include "fs/system/settings.h"
 
 enum { EXIT_USAGE = 1, EXIT_SYSTEM = 2, EXIT_CANNOT_MOUNT = 32 }; /* As mount(8) has them. */
 
@@ -40,7 +40,7 @@ static const char help[] =
     "See mount.hurray(8).\n";
 
 static int open_source(const struct mount_options *options, const struct mount_point *point,
-                       struct catalog **catalog, struct access **access, struct error *err)
+                       struct volume **volume, struct access **access, struct error *err)
 {
     AUTO(close) int fd = -1;
     bool remote = location_is_remote(options->source);
@@ -48,12 +48,12 @@ static int open_source(const struct mount_options *options, const struct mount_p
         TRY(open_local(options->source, &fd, err));
     TRY(access_new(&options->access, fd, strcmp(options->source, "-") != 0, point->path, access,
                    err));
-    TRY(remote ? location_open(options->source, &options->location, catalog, err)
-               : catalog_open_fd(take_fd(&fd), &options->location.open, catalog, err));
-    if ((*catalog)->advice)
-        report(options->source, (*catalog)->advice);
+    TRY(remote ? location_open(options->source, &options->location, volume, err)
+               : volume_open_fd(take_fd(&fd), &options->location.open, volume, err));
+    if ((*volume)->advice)
+        report(options->source, (*volume)->advice);
     return options->verify
-               ? catalog_verify(*catalog, &(struct verification){.read_everything = true}, err)
+               ? volume_verify(*volume, &(struct verification){.read_everything = true}, err)
                : 0;
 }
 
@@ -68,11 +68,11 @@ static int mount_source(const struct mount_options *options, const struct mount_
                         struct daemon *daemon, struct error *err)
 {
     AUTO(access_free) struct access *access = NULL;
-    AUTO(catalog_free) struct catalog *catalog = NULL;
+    AUTO(volume_free) struct volume *volume = NULL;
     AUTO(filesystem_free) struct filesystem *fs = NULL;
     struct filesystem_options setup = options->filesystem;
     char label[PATH_MAX];
-    TRY(open_source(options, point, &catalog, &access, err));
+    TRY(open_source(options, point, &volume, &access, err));
     if (options->check_only) {
         report(options->source,
                "can be mounted, but -f only checks; to stay attached, use --foreground");
@@ -80,7 +80,7 @@ static int mount_source(const struct mount_options *options, const struct mount_
     }
     name_source(options->source, label);
     setup.label = point->path;
-    TRY(filesystem_new(catalog, access, &setup, &fs, err));
+    TRY(filesystem_new(volume, access, &setup, &fs, err));
     return session_serve(fs, options, point, label, daemon, err);
 }
 

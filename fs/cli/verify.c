@@ -20,21 +20,21 @@ static void add_fault(void *context, const struct error *fault)
 
 int command_verify(struct arguments *arguments, struct error *err)
 {
-    AUTO(catalog_free) struct catalog *catalog = NULL;
+    AUTO(volume_free) struct volume *volume = NULL;
     struct faults faults = {.subject = arguments->subject};
     struct read_rules *rules = &arguments->location.open.rules;
     *rules = (struct read_rules){true, rules->max_depth, add_fault, &faults};
-    if (location_open(arguments->operands[0], &arguments->location, &catalog, err) ||
-        catalog_verify(catalog, &(struct verification){true, add_fault, &faults}, err))
+    if (location_open(arguments->operands[0], &arguments->location, &volume, err) ||
+        volume_verify(volume, &(struct verification){true, add_fault, &faults}, err))
         add_fault(&faults, err);
     *rules = (struct read_rules){0};
-    if (faults.last.code || !catalog) {
+    if (faults.last.code || !volume) {
         *err = faults.last;
         return -1;
     }
-    if (catalog->growing && !catalog->count)
+    if (volume->growing && !volume->count)
         return fail(err, ENOENT,
                     "this server has no listing; name the items to verify with --keys");
-    printf("ok: %u item%s\n", (uint32_t)catalog->count, catalog->count == 1 ? "" : "s");
+    printf("ok: %u item%s\n", (uint32_t)volume->count, volume->count == 1 ? "" : "s");
     return 0;
 }

@@ -32,13 +32,13 @@ static struct readaheads choose_readaheads(const struct source *source, uint64_t
 }
 
 /* Fails unless the source is a plain local file of a fixed size. */
-static int check_plain(const struct catalog *catalog, struct error *err)
+static int check_plain(const struct volume *volume, struct error *err)
 {
-    if (catalog->source->ops->open_range || catalog->format == FORMAT_REMOTE)
+    if (volume->source->ops->open_range || volume->format == FORMAT_REMOTE)
         return fail(err, EOPNOTSUPP, "the source is remote");
-    if (catalog->feed)
+    if (volume->feed)
         return fail(err, EOPNOTSUPP, "the source can grow");
-    return catalog->source->fd < 0 ? fail(err, EOPNOTSUPP, "the source is compressed") : 0;
+    return volume->source->fd < 0 ? fail(err, EOPNOTSUPP, "the source is compressed") : 0;
 }
 
 static enum data_path best_of(const struct data_paths *paths)
@@ -51,12 +51,12 @@ static enum data_path best_of(const struct data_paths *paths)
 }
 
 /* Only a container keeps its buffers on pages. If extents fail it, the relay still stands. */
-static int probe_erofs(struct data_paths *paths, const struct catalog *catalog, bool plain,
+static int probe_erofs(struct data_paths *paths, const struct volume *volume, bool plain,
                        const struct readaheads *readaheads, struct relay_reader reader,
                        struct error *err)
 {
     bool has_pages =
-        plain && catalog->format == FORMAT_CONTAINER && paths->source->size >= EROFS_BLOCK;
+        plain && volume->format == FORMAT_CONTAINER && paths->source->size >= EROFS_BLOCK;
     TRY(images_probe(err));
     TRY(relay_new(reader, readaheads->relay, &paths->relay, err));
     if (has_pages && paths->forced != PATH_RELAY)
@@ -72,11 +72,11 @@ static int refuse_forced(const struct data_paths *paths, const struct error *cau
 }
 
 /* Sets up the paths on which we answer reads ourselves. Fails if the forced one cannot be had. */
-static int probe_own(struct data_paths *paths, const struct catalog *catalog, bool *plain,
+static int probe_own(struct data_paths *paths, const struct volume *volume, bool *plain,
                      struct error *err)
 {
-    *plain = check_plain(catalog, err) == 0;
-    paths->decoded = paths->source->fd < 0 && !paths->source->ops->open_range && !catalog->feed;
+    *plain = check_plain(volume, err) == 0;
+    paths->decoded = paths->source->fd < 0 && !paths->source->ops->open_range && !volume->feed;
     if (paths->forced == PATH_SPLICE)
         return paths->decoded ? -1 : 0;
     if (!*plain)
@@ -85,22 +85,22 @@ static int probe_own(struct data_paths *paths, const struct catalog *catalog, bo
     return opened || paths->forced != PATH_DIRECT ? 0 : -1;
 }
 
-int data_paths_probe(struct data_paths *paths, const struct catalog *catalog,
+int data_paths_probe(struct data_paths *paths, const struct volume *volume,
                      const struct path_options *options, struct relay_reader reader,
                      struct error *err)
 {
-    struct readaheads readaheads = choose_readaheads(catalog->source, options->readahead);
+    struct readaheads readaheads = choose_readaheads(volume->source, options->readahead);
     enum data_path forced = paths->forced = options->forced;
     struct error problem;
     bool plain;
-    paths->source = catalog->source;
+    paths->source = volume->source;
     paths->readahead = readaheads.fuse;
-    if (probe_own(paths, catalog, &plain, &problem) != 0)
+    if (probe_own(paths, volume, &plain, &problem) != 0)
         return refuse_forced(paths, &problem, err);
     if (forced != PATH_AUTO && forced != PATH_EXTENTS) /* Nothing is faster than that. */
         error_set(&paths->reason, EPERM, "chosen with io=%s", data_path_name(forced));
     if (forced != PATH_DIRECT && forced != PATH_SPLICE) {
-        if (probe_erofs(paths, catalog, plain, &readaheads, reader, &problem) != 0) {
+        if (probe_erofs(paths, volume, plain, &readaheads, reader, &problem) != 0) {
             if (forced != PATH_AUTO)
                 return refuse_forced(paths, &problem, err);
             paths->reason = problem;

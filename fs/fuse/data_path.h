@@ -2,7 +2,7 @@
  * each file when it is opened. None of them knows what a tensor is. */
 #pragma once
 
-#include "codec/catalog/catalog.h"
+#include "codec/volume/volume.h"
 #include "fs/erofs/extents.h"
 #include "fs/erofs/relay.h"
 #include "fs/fuse/passthrough.h"
@@ -39,7 +39,7 @@ struct data_paths {
 };
 
 /* Before mounting. `reader` answers for the relay. */
-int data_paths_probe(struct data_paths *paths, const struct catalog *catalog,
+int data_paths_probe(struct data_paths *paths, const struct volume *volume,
                      const struct path_options *options, struct relay_reader reader,
                      struct error *err);
 /* After INIT, when passthrough can be tried. */

@@ -12,13 +12,13 @@ static int describe(void *context, json_t *status, struct error *err)
     return journal_describe(&fs->journal, status, err);
 }
 
-int filesystem_new(struct catalog *catalog, struct access *access,
+int filesystem_new(struct volume *volume, struct access *access,
                    const struct filesystem_options *options, struct filesystem **out,
                    struct error *err)
 {
     AUTO(filesystem_free) struct filesystem *fs = NULL;
     NEW(fs, 1, err);
-    fs->catalog = catalog;
+    fs->volume = volume;
     fs->access = access;
     fs->journal.label = options->label;
     pthread_mutex_init(&fs->journal.mutex, NULL);
@@ -27,8 +27,8 @@ int filesystem_new(struct catalog *catalog, struct access *access,
     pool_init(&fs->copies, LARGEST_READ);
     if ((errno = pthread_key_create(&fs->pipes, pipe_free)))
         return fail_errno(err, "pthread_key_create");
-    TRY(tree_new(catalog, &(struct tree_options){options->view, describe, fs}, &fs->tree, err));
-    TRY(data_paths_probe(&fs->paths, catalog, &options->paths,
+    TRY(tree_new(volume, &(struct tree_options){options->view, describe, fs}, &fs->tree, err));
+    TRY(data_paths_probe(&fs->paths, volume, &options->paths,
                          (struct relay_reader){on_relay_read, fs}, err));
     fs->reads = fs->read_bytes = 0; /* Those of the probe were nobody's. */
     *out = TAKE(fs);

@@ -10,7 +10,7 @@
 
 struct filesystem {
     struct data_paths paths; /* First, for its `passthrough`. */
-    struct catalog *catalog;
+    struct volume *volume;
     struct tree *tree;
     struct access *access;
     struct journal journal;
@@ -31,8 +31,8 @@ struct filesystem_options {
     const char *label; /* Names the mount in the log. */
 };
 
-/* Borrows the catalog and the access rules, and probes the data paths. */
-int filesystem_new(struct catalog *catalog, struct access *access,
+/* Borrows the volume and the access rules, and probes the data paths. */
+int filesystem_new(struct volume *volume, struct access *access,
                    const struct filesystem_options *options, struct filesystem **out,
                    struct error *err);
 void filesystem_free(struct filesystem *fs);

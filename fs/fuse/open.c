@@ -108,7 +108,7 @@ static bool reply_open(fuse_req_t request, fuse_ino_t node, struct open_file *fi
         return false;
     }
     /* This is our only chance to notice a changed source for a file that the kernel serves. */
-    if (file->route.backing_id && source_check(fs->catalog->source, &err) != 0) {
+    if (file->route.backing_id && source_check(fs->volume->source, &err) != 0) {
         reply_error(request, &err);
         return false;
     }

@@ -125,13 +125,13 @@ static void on_readdirplus(fuse_req_t request, fuse_ino_t folder, size_t room, o
 
 static void on_statfs(fuse_req_t request, fuse_ino_t inode)
 {
-    const struct catalog *catalog = filesystem_of(request)->catalog;
+    const struct volume *volume = filesystem_of(request)->volume;
     (void)inode;
     fuse_reply_statfs(request, &(struct statvfs){
                                    .f_bsize = 4096,
                                    .f_frsize = 4096,
-                                   .f_blocks = divide_up(catalog->source->size, 4096),
-                                   .f_files = catalog->count,
+                                   .f_blocks = divide_up(volume->source->size, 4096),
+                                   .f_files = volume->count,
                                    .f_namemax = NAME_MAX,
                                });
 }

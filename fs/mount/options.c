@@ -2,7 +2,7 @@
 
 #include <getopt.h>
 
-#include "fs/cli/settings.h"
+#include "fs/system/settings.h"
 
 /* These mean something to mount(8), systemd or autofs, or ask for what is so anyway, or for what a
  * read-only, nosuid, nodev mount cannot be. */

@@ -1,6 +1,6 @@
 /* The files that KV entries attach to the safetensors view. An entry whose path could leave the
  * view, or that clashes with an earlier one, is not shown. */
-#include "codec/catalog/kv.h"
+#include "codec/volume/kv.h"
 #include "fs/tree/node.h"
 
 const struct attachment *attachment_at(const struct tree *tree, uint32_t index)
@@ -10,7 +10,7 @@ const struct attachment *attachment_at(const struct tree *tree, uint32_t index)
 
 static uint64_t hash_of(const struct tree *tree, uint32_t parent, struct span name)
 {
-    return hash_span(tree->catalog->seed + parent, name);
+    return hash_span(tree->volume->seed + parent, name);
 }
 
 bool attachment_find(const struct tree *tree, uint32_t parent, struct span name, uint32_t *index)
@@ -39,14 +39,14 @@ static bool is_safe_path(struct span path)
 
 static int attach(struct tree *tree, struct span path, struct span content, struct error *err)
 {
-    for (uint32_t parent = CATALOG_ROOT, index; path.size; parent = index) {
+    for (uint32_t parent = VOLUME_ROOT, index; path.size; parent = index) {
         struct span name = span_split(&path, '/');
         if (attachment_find(tree, parent, name, &index)) {
             if (!attachment_at(tree, index)->is_folder)
                 return 0;
             continue;
         }
-        struct attachment new = {name, content, parent, CATALOG_ROOT, CATALOG_ROOT, path.size > 0};
+        struct attachment new = {name, content, parent, VOLUME_ROOT, VOLUME_ROOT, path.size > 0};
         index = (uint32_t)LIST_COUNT(struct attachment, &tree->attached.list);
         REQUIRE(index < MAX_ITEMS, err, "there are more attached files than the limit of %d",
                 MAX_ITEMS);
@@ -61,10 +61,10 @@ static int attach(struct tree *tree, struct span path, struct span content, stru
 static void link_siblings(struct tree *tree)
 {
     struct attachment *all = LIST_ITEMS(struct attachment, &tree->attached.list);
-    tree->attached.first = CATALOG_ROOT;
+    tree->attached.first = VOLUME_ROOT;
     for (size_t index = LIST_COUNT(struct attachment, &tree->attached.list); index-- > 0;) {
-        uint32_t *first = all[index].parent == CATALOG_ROOT ? &tree->attached.first
-                                                            : &all[all[index].parent].first_child;
+        uint32_t *first = all[index].parent == VOLUME_ROOT ? &tree->attached.first
+                                                           : &all[all[index].parent].first_child;
         all[index].next_sibling = *first;
         *first = (uint32_t)index;
     }
@@ -78,7 +78,7 @@ int attachments_load(struct tree *tree, struct error *err)
         return 0;
     bytes_free(&tree->attached.list); /* Of an attempt that failed. */
     table_free(&tree->attached.names);
-    for (struct cursor entries = kv_begin(catalog_kv(tree->catalog)); kv_next(&entries, &entry);)
+    for (struct cursor entries = kv_begin(volume_kv(tree->volume)); kv_next(&entries, &entry);)
         if (entry.type == KV_BYTES && !entry.is_array && span_skip(&entry.key, KV_FILE_PREFIX) &&
             is_safe_path(entry.key))
             TRY(attach(tree, entry.key, kv_content(&entry), err));

@@ -11,12 +11,12 @@ int tree_attribute(struct tree *tree, uint64_t inode, const char *name, struct b
     static const char names[] = PREFIX "dtype\0" PREFIX "shape\0" PREFIX "layout\0" PREFIX "name";
     struct node node = node_of(inode);
     struct descriptor d;
-    *found = node.index != CATALOG_ROOT &&
+    *found = node.index != VOLUME_ROOT &&
              (node.kind == NODE_FOLDER || node.kind == NODE_SIDECAR || node.kind >= NODE_BUFFER) &&
-             !(catalog_item(tree->catalog, node.index)->flags & ITEM_FOLDER);
+             !(volume_item(tree->volume, node.index)->flags & ITEM_FOLDER);
     if (!*found)
         return 0;
-    const struct item *item = catalog_item(tree->catalog, node.index);
+    const struct item *item = volume_item(tree->volume, node.index);
     item_decode(item, &d);
 
     if (!name)

@@ -1,7 +1,7 @@
 /* Which names a folder has. A lookup and a listing make their entries with the same functions. */
 #include <stdio.h>
 
-#include "codec/catalog/stem.h"
+#include "codec/volume/stem.h"
 #include "fs/tree/node.h"
 
 enum { FIRST_FIXED_OFFSET = 2 }; /* After "." and "..". */
@@ -28,7 +28,7 @@ static uint64_t shown_at(const struct tree *tree, uint64_t inode)
     static const unsigned roots[] = {[VIEW_NONE] = NODE_FOLDER,
                                      [VIEW_NPY] = NODE_NPY_FOLDER,
                                      [VIEW_SAFETENSORS] = NODE_MODEL_FOLDER};
-    return inode == ROOT_INODE ? inode_of(CATALOG_ROOT, roots[tree->options.view]) : inode;
+    return inode == ROOT_INODE ? inode_of(VOLUME_ROOT, roots[tree->options.view]) : inode;
 }
 
 /* .views is never listed, so that du and cp -r decode nothing. A view's root lists only the view.
@@ -41,7 +41,7 @@ static bool has_fixed(const struct tree *tree, uint64_t folder, const struct fix
         return folder == ROOT_INODE && (whole_tree || !listing);
     if (fixed->kind == NODE_VIEWS_FOLDER && listing)
         return false;
-    return shown_at(tree, folder) == inode_of(CATALOG_ROOT, fixed->folder) &&
+    return shown_at(tree, folder) == inode_of(VOLUME_ROOT, fixed->folder) &&
            (fixed->kind != NODE_MODEL || model_exists(tree));
 }
 
@@ -62,7 +62,7 @@ static unsigned step_count(const struct item *item)
 static int item_entry(struct tree *tree, unsigned folder_kind, uint32_t index, unsigned step,
                       struct entry *entry, struct error *err)
 {
-    const struct item *item = catalog_item(tree->catalog, index);
+    const struct item *item = volume_item(tree->volume, index);
     struct role extension = {""};
     unsigned kind = 0;
     uint64_t size;
@@ -91,12 +91,12 @@ static int item_entry(struct tree *tree, unsigned folder_kind, uint32_t index, u
     return 0;
 }
 
-static int demand_item(struct catalog *catalog, struct span stem, struct error *err)
+static int demand_item(struct volume *volume, struct span stem, struct error *err)
 {
     uint8_t name[MAX_STEM_SIZE];
     bool could_be_stem = stem.size && stem.size <= MAX_STEM_SIZE && stem.data[0] != '.';
-    return could_be_stem && catalog->feed && catalog->feed->demand
-               ? catalog->feed->demand(catalog->feed, stem_decode(stem, name), err)
+    return could_be_stem && volume->feed && volume->feed->demand
+               ? volume->feed->demand(volume->feed, stem_decode(stem, name), err)
                : 0;
 }
 
@@ -110,13 +110,13 @@ static int lookup_item(struct tree *tree, struct node folder, const char *name, 
         stem = span_of(name);
         stem.size -= span_ends_with(stem, TORN_SUFFIX) ? strlen(TORN_SUFFIX) : 0;
     }
-    if (!stem_find(tree->catalog, folder.index, stem, &index)) {
-        if (folder.index == CATALOG_ROOT)
-            TRY(demand_item(tree->catalog, stem, err));
-        if (!stem_find(tree->catalog, folder.index, stem, &index))
+    if (!stem_find(tree->volume, folder.index, stem, &index)) {
+        if (folder.index == VOLUME_ROOT)
+            TRY(demand_item(tree->volume, stem, err));
+        if (!stem_find(tree->volume, folder.index, stem, &index))
             return 0;
     }
-    for (unsigned step = 0; !*inode && step < step_count(catalog_item(tree->catalog, index));
+    for (unsigned step = 0; !*inode && step < step_count(volume_item(tree->volume, index));
          step++) {
         struct entry entry;
         TRY(item_entry(tree, folder.kind, index, step, &entry, err));
@@ -140,7 +140,7 @@ int tree_lookup(struct tree *tree, uint64_t folder, const char *name, uint64_t *
     for (const struct fixed_entry *fixed = fixed_entries;
          fixed < fixed_entries + COUNT_OF(fixed_entries); fixed++)
         if (strcmp(name, fixed->name) == 0 && has_fixed(tree, folder, fixed, false)) {
-            *inode = inode_of(CATALOG_ROOT, fixed->kind);
+            *inode = inode_of(VOLUME_ROOT, fixed->kind);
             return 0;
         }
     if (node.kind == NODE_FOLDER || node.kind == NODE_NPY_FOLDER)
@@ -157,13 +157,13 @@ int tree_lookup(struct tree *tree, uint64_t folder, const char *name, uint64_t *
 static uint64_t parent_of(const struct tree *tree, uint64_t folder)
 {
     struct node node = node_of(folder);
-    if (node.index == CATALOG_ROOT)
+    if (node.index == VOLUME_ROOT)
         return node.kind == NODE_NPY_FOLDER || node.kind == NODE_MODEL_FOLDER
-                   ? inode_of(CATALOG_ROOT, NODE_VIEWS_FOLDER)
+                   ? inode_of(VOLUME_ROOT, NODE_VIEWS_FOLDER)
                    : ROOT_INODE;
     uint32_t parent = node.kind == NODE_MODEL_FOLDER
                           ? attachment_at(tree, node.index)->parent
-                          : catalog_item(tree->catalog, node.index)->parent;
+                          : volume_item(tree->volume, node.index)->parent;
     return inode_of(parent, node.kind) == shown_at(tree, ROOT_INODE) ? ROOT_INODE
                                                                      : inode_of(parent, node.kind);
 }
@@ -174,11 +174,11 @@ static int next_item(struct tree *tree, struct node folder, uint64_t offset, str
                      struct error *err)
 {
     struct node at = node_of(offset);
-    if (at.index == CATALOG_ROOT)
+    if (at.index == VOLUME_ROOT)
         at = (struct node){folder.index + 1, 0};
-    while (!entry->inode && at.index < catalog_end(tree->catalog, folder.index) &&
-           catalog_item(tree->catalog, at.index)->parent == folder.index) {
-        const struct item *item = catalog_item(tree->catalog, at.index);
+    while (!entry->inode && at.index < volume_end(tree->volume, folder.index) &&
+           volume_item(tree->volume, at.index)->parent == folder.index) {
+        const struct item *item = volume_item(tree->volume, at.index);
         TRY(item_entry(tree, folder.kind, at.index, at.kind, entry, err));
         at = at.kind + 1 < step_count(item) ? (struct node){at.index, at.kind + 1}
                                             : (struct node){item->end, 0};
@@ -193,13 +193,13 @@ static int next_attachment(struct tree *tree, struct node folder, uint64_t offse
 {
     TRY(attachments_load(tree, err));
     uint32_t last = node_of(offset).index;
-    uint32_t index = folder.index == CATALOG_ROOT ? tree->attached.first
-                                                  : attachment_at(tree, folder.index)->first_child;
-    if (last != CATALOG_ROOT)
+    uint32_t index = folder.index == VOLUME_ROOT ? tree->attached.first
+                                                 : attachment_at(tree, folder.index)->first_child;
+    if (last != VOLUME_ROOT)
         index = last < LIST_COUNT(struct attachment, &tree->attached.list)
                     ? attachment_at(tree, last)->next_sibling
-                    : CATALOG_ROOT;
-    if (index == CATALOG_ROOT)
+                    : VOLUME_ROOT;
+    if (index == VOLUME_ROOT)
         return 0;
     entry->inode = attachment_inode(tree, index);
     entry->next = inode_of(index, 0);
@@ -227,7 +227,7 @@ int tree_next(struct tree *tree, uint64_t folder, uint64_t offset, struct entry 
     for (; offset < FIRST_FIXED_OFFSET + COUNT_OF(fixed_entries); offset++) {
         const struct fixed_entry *fixed = &fixed_entries[offset - FIRST_FIXED_OFFSET];
         if (has_fixed(tree, folder, fixed, true))
-            return give_entry(entry, inode_of(CATALOG_ROOT, fixed->kind), fixed->name, offset);
+            return give_entry(entry, inode_of(VOLUME_ROOT, fixed->kind), fixed->name, offset);
     }
     if (node.kind == NODE_FOLDER || node.kind == NODE_NPY_FOLDER)
         return next_item(tree, node, offset, entry, err);

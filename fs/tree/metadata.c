@@ -13,14 +13,14 @@ static int add_json(const json_t *json, struct regions *out, struct error *err)
     return regions_add_bytes(out, bytes_span(&text), err);
 }
 
-static json_t *counts_json(const struct catalog *catalog)
+static json_t *counts_json(const struct volume *volume)
 {
     uint64_t tensors = 0;
     uint64_t composites = 0;
     uint64_t buffers = 0;
     uint64_t size = 0;
-    for (uint32_t index = 0, count = catalog->count; index < count; index++) {
-        const struct item *item = catalog_item(catalog, index);
+    for (uint32_t index = 0, count = volume->count; index < count; index++) {
+        const struct item *item = volume_item(volume, index);
         tensors += !(item->flags & ITEM_COMPOSITE);
         composites += (item->flags & (ITEM_COMPOSITE | ITEM_FOLDER)) == ITEM_COMPOSITE;
         buffers += item->buffer_count;
@@ -31,42 +31,42 @@ static json_t *counts_json(const struct catalog *catalog)
                      json_from_u64(size));
 }
 
-static json_t *summary_json(struct catalog *catalog)
+static json_t *summary_json(struct volume *volume)
 {
     static const char *const formats[] = {
         [FORMAT_STREAM] = "stream", [FORMAT_CONTAINER] = "file", [FORMAT_REMOTE] = "remote"};
-    json_t *counts = counts_json(catalog);
-    LOCK(&catalog->mutex);
-    json_t *container = catalog->format == FORMAT_CONTAINER
-                            ? json_sprintf("1.%u", catalog->container_minor)
+    json_t *counts = counts_json(volume);
+    LOCK(&volume->mutex);
+    json_t *container = volume->format == FORMAT_CONTAINER
+                            ? json_sprintf("1.%u", volume->container_minor)
                             : json_null();
-    return json_pack("{ss so s{ss so}}", "format", formats[catalog->format], "counts", counts,
+    return json_pack("{ss so s{ss so}}", "format", formats[volume->format], "counts", counts,
                      "versions", "hurrayfs", HURRAYFS_VERSION, "container", container);
 }
 
 int source_json_content(struct tree *tree, struct regions *out, struct error *err)
 {
-    AUTO(json_decref) json_t *source = summary_json(tree->catalog);
-    TRY(kv_render(catalog_kv(tree->catalog), source, err));
+    AUTO(json_decref) json_t *source = summary_json(tree->volume);
+    TRY(kv_render(volume_kv(tree->volume), source, err));
     return add_json(source, out, err);
 }
 
-static int describe_damage(struct catalog *catalog, json_t *status, struct error *err)
+static int describe_damage(struct volume *volume, json_t *status, struct error *err)
 {
-    LOCK(&catalog->mutex);
-    return catalog->damage.code ? json_put(status, "damage", json_string(catalog->damage.text), err)
-                                : 0;
+    LOCK(&volume->mutex);
+    return volume->damage.code ? json_put(status, "damage", json_string(volume->damage.text), err)
+                               : 0;
 }
 
 int status_json_content(struct tree *tree, struct regions *out, struct error *err)
 {
-    struct catalog *catalog = tree->catalog;
+    struct volume *volume = tree->volume;
     AUTO(json_decref) json_t *status = json_object();
     TRY(tree->options.status(tree->options.context, status, err));
-    TRY(source_describe(catalog->source, status, err));
-    if (catalog->feed)
-        TRY(catalog->feed->describe(catalog->feed, status, err));
-    TRY(describe_damage(catalog, status, err));
+    TRY(source_describe(volume->source, status, err));
+    if (volume->feed)
+        TRY(volume->feed->describe(volume->feed, status, err));
+    TRY(describe_damage(volume, status, err));
     return add_json(status, out, err);
 }
 
@@ -81,11 +81,11 @@ static int measure_index(struct tree *tree, uint64_t *size, struct error *err)
     AUTO_BYTES struct bytes line = {0};
     struct bytes *marks = &tree->index.marks;
     LOCK(&tree->index.mutex);
-    for (uint32_t count = tree->catalog->count; tree->index.count < count; tree->index.count++) {
+    for (uint32_t count = tree->volume->count; tree->index.count < count; tree->index.count++) {
         struct pair mark = {tree->index.size, tree->index.count};
         line.size = 0;
         TRY(interrupt_check(err));
-        TRY(sidecar_write_line(tree->catalog, tree->index.count, &line, err));
+        TRY(sidecar_write_line(tree->volume, tree->index.count, &line, err));
         if (!marks->size ||
             mark.key - LIST_ITEMS(struct pair, marks)[LIST_COUNT(struct pair, marks) - 1].key >=
                 MARK_DISTANCE)
@@ -113,7 +113,7 @@ static int index_read(struct source *source, void *out, size_t size, uint64_t of
     struct pair mark = mark_before(tree, offset);
     AUTO_BYTES struct bytes lines = {0};
     for (uint32_t index = (uint32_t)mark.value; mark.key + lines.size < offset + size; index++)
-        TRY(sidecar_write_line(tree->catalog, index, &lines, err));
+        TRY(sidecar_write_line(tree->volume, index, &lines, err));
     if (lines.data)
         memcpy(out, lines.data + (offset - mark.key), size);
     return 0;

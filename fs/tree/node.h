@@ -23,7 +23,7 @@ enum node_kind {
 enum { NODE_KIND_BITS = 10 };
 
 struct node {
-    uint32_t index; /* Of an item or an attachment, or CATALOG_ROOT. */
+    uint32_t index; /* Of an item or an attachment, or VOLUME_ROOT. */
     unsigned kind;
 };
 
@@ -39,13 +39,13 @@ static inline struct node node_of(uint64_t inode)
 
 struct attachment {
     struct span name, content;
-    uint32_t parent, first_child, next_sibling; /* CATALOG_ROOT for none. */
+    uint32_t parent, first_child, next_sibling; /* VOLUME_ROOT for none. */
     bool is_folder;
 };
 
 /* The parts that are worked out on first use, each under its own lock. */
 struct tree {
-    struct catalog *catalog;
+    struct volume *volume;
     struct values *values;
     struct tree_options options;
 

@@ -4,17 +4,17 @@
 
 #define PREFERRED_READ (128 * KIB)
 
-int tree_new(struct catalog *catalog, const struct tree_options *options, struct tree **out,
+int tree_new(struct volume *volume, const struct tree_options *options, struct tree **out,
              struct error *err)
 {
     AUTO(free) struct tree *tree = NULL;
     NEW(tree, 1, err);
-    tree->catalog = catalog;
+    tree->volume = volume;
     tree->options = *options;
     pthread_mutex_init(&tree->index.mutex, NULL);
     pthread_mutex_init(&tree->model.mutex, NULL);
     pthread_mutex_init(&tree->attached.mutex, NULL);
-    TRY(values_new(catalog, &tree->values, err));
+    TRY(values_new(volume, &tree->values, err));
     *out = TAKE(tree);
     return 0;
 }
@@ -37,7 +37,7 @@ bool tree_is_changing(const struct tree *tree, uint64_t inode)
     if (node.kind == NODE_STATUS_JSON)
         return true;
     /* What has once been open to change stays so, as the kernel may hold an older state of it. */
-    return tree->catalog->feed && node.index == CATALOG_ROOT && node.kind != NODE_MODEL;
+    return tree->volume->feed && node.index == VOLUME_ROOT && node.kind != NODE_MODEL;
 }
 
 bool tree_is_costly(uint64_t inode)
@@ -49,13 +49,13 @@ static int sidecar_content(struct tree *tree, uint32_t index, struct regions *ou
                            struct error *err)
 {
     AUTO_BYTES struct bytes text = {0};
-    TRY(sidecar_write(tree->catalog, index, &text, err));
+    TRY(sidecar_write(tree->volume, index, &text, err));
     return regions_add_bytes(out, bytes_span(&text), err);
 }
 
 static struct extent buffer_of(const struct tree *tree, struct node node)
 {
-    return item_buffer(catalog_item(tree->catalog, node.index), node.kind - NODE_BUFFER);
+    return item_buffer(volume_item(tree->volume, node.index), node.kind - NODE_BUFFER);
 }
 
 static int fill(struct tree *tree, struct node node, struct regions *out, struct error *err)
@@ -74,7 +74,7 @@ static int fill(struct tree *tree, struct node node, struct regions *out, struct
     case NODE_ATTACHED:
         return regions_add_bytes(out, attachment_at(tree, node.index)->content, err);
     default:
-        return regions_add_range(out, tree->catalog->source, buffer_of(tree, node).size,
+        return regions_add_range(out, tree->volume->source, buffer_of(tree, node).size,
                                  buffer_of(tree, node).offset, err);
     }
 }
@@ -117,7 +117,7 @@ static int file_size(struct tree *tree, uint64_t inode, uint64_t *size, struct e
 
 int tree_stat(struct tree *tree, uint64_t inode, struct stat *status, struct error *err)
 {
-    struct timespec time = {.tv_sec = tree->catalog->modified};
+    struct timespec time = {.tv_sec = tree->volume->modified};
     uint64_t size = 0;
     if (!tree_is_folder(inode))
         TRY(file_size(tree, inode, &size, err));

@@ -20,8 +20,8 @@ struct tree_options {
 
 struct tree;
 
-/* Borrows the catalog. */
-int tree_new(struct catalog *catalog, const struct tree_options *options, struct tree **out,
+/* Borrows the volume. */
+int tree_new(struct volume *volume, const struct tree_options *options, struct tree **out,
              struct error *err);
 void tree_free(struct tree *tree);
 

@@ -1,7 +1,7 @@
 /* .views/safetensors/model.safetensors: every logical tensor, under its key. */
 #include "codec/base/sort.h"
-#include "codec/catalog/kv.h"
 #include "codec/foreign/safetensors.h"
+#include "codec/volume/kv.h"
 #include "fs/tree/node.h"
 
 #define PAGE 4096
@@ -53,9 +53,9 @@ static uint64_t rank_in_file(const struct foreign_tensor *tensor, uint32_t index
 /* A merged composite counts as one tensor. One without values gives its members. */
 static int choose_tensors(struct tree *tree, struct bytes *order, struct error *err)
 {
-    for (uint32_t index = 0, count = tree->catalog->count; index < count;) {
+    for (uint32_t index = 0, count = tree->volume->count; index < count;) {
         __attribute__((cleanup(model_tensor_free))) struct model_tensor tensor = {0};
-        const struct item *item = catalog_item(tree->catalog, index);
+        const struct item *item = volume_item(tree->volume, index);
         TRY(interrupt_check(err));
         TRY(describe(tree, index, &tensor, err));
         if (tensor.foreign.type) {
@@ -74,7 +74,7 @@ static int begin_header(struct tree *tree, struct bytes *header, struct error *e
     AUTO(json_decref) json_t *metadata = json_object();
     struct kv_entry entry;
     bool has_config = false;
-    for (struct cursor entries = kv_begin(catalog_kv(tree->catalog)); kv_next(&entries, &entry);) {
+    for (struct cursor entries = kv_begin(volume_kv(tree->volume)); kv_next(&entries, &entry);) {
         has_config |= span_is(entry.key, KV_FILE_PREFIX "config.json");
         if (entry.type == KV_STRING && !entry.is_array &&
             json_object_setn_new(metadata, (const char *)entry.key.data, entry.key.size,
@@ -91,7 +91,7 @@ static int add_tensor(struct tree *tree, uint32_t index, struct bytes *header, s
 {
     __attribute__((cleanup(model_tensor_free))) struct model_tensor tensor = {0};
     AUTO_BYTES struct bytes key = {0};
-    catalog_key(tree->catalog, index, &key);
+    volume_key(tree->volume, index, &key);
     TRY(bytes_check(&key, err));
     TRY(describe(tree, index, &tensor, err));
     if (!tensor.foreign.type || !utf8_valid(bytes_span(&key)) ||
@@ -128,7 +128,7 @@ static int build_model(struct tree *tree, struct regions **out, struct error *er
 /* A server without a listing never ends, so its model is what has been named by first use. */
 bool model_exists(const struct tree *tree)
 {
-    return !tree->catalog->growing || tree->catalog->feed->demand;
+    return !tree->volume->growing || tree->volume->feed->demand;
 }
 
 int model_content(struct tree *tree, struct regions **out, struct error *err)

@@ -17,6 +17,6 @@ int peer_download(struct peer *peer, struct download *download, struct error *er
 
 /* Saves an item as a stream file, or to "-". The key is relative to the peer's address. */
 int peer_get(struct peer *peer, struct request request, const char *path, struct error *err);
-/* Sends item `index` of a catalog, and returns when the server has acknowledged all of it. */
-int peer_put(struct peer *peer, struct span name, const struct catalog *catalog, uint32_t index,
+/* Sends item `index` of a volume, and returns when the server has acknowledged all of it. */
+int peer_put(struct peer *peer, struct span name, const struct volume *volume, uint32_t index,
              struct error *err);

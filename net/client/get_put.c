@@ -1,13 +1,13 @@
 #include <fcntl.h>
 
 #include "codec/base/output.h"
-#include "codec/catalog/open.h"
 #include "codec/values/values.h"
+#include "codec/volume/open.h"
 #include "codec/writer/plan.h"
 #include "net/client/download.h"
 
 /* Joins shards of plain elements into one row-major tensor. Others stay a partition. */
-static int write_joined(const struct catalog *shards, int fd, struct error *err)
+static int write_joined(const struct volume *shards, int fd, struct error *err)
 {
     AUTO(values_free) struct values *values = NULL;
     AUTO(plan_free) struct plan *plan = NULL;
@@ -15,23 +15,23 @@ static int write_joined(const struct catalog *shards, int fd, struct error *err)
     struct descriptor d;
     TRY(values_new(shards, &values, err));
     TRY(values_describe(values, 0, &logical, err));
-    item_decode(catalog_item(shards, 1), &d);
+    item_decode(volume_item(shards, 1), &d);
     if (!logical.type || logical.type->bits < 8 || d.buffer_count > 1 || d.flags & HAS_QUANTIZATION)
-        return catalog_write(shards, &(struct write_options){.stream = true}, fd, err);
+        return volume_write(shards, &(struct write_options){.stream = true}, fd, err);
 
     descriptor_init(&d, logical.type->tag, LAYOUT_ROW_MAJOR, logical.rank, logical.shape);
     descriptor_add_buffer(&d, logical.count * dtype_width(logical.type));
     TRY(plan_new(false, &plan, err));
     TRY(plan_add_descriptor(plan, &d, span_of(""), err));
     TRY(values_add_regions(values, 0, logical.type, plan->data, err));
-    return catalog_write(plan->catalog, &(struct write_options){.stream = true}, fd, err);
+    return volume_write(plan->volume, &(struct write_options){.stream = true}, fd, err);
 }
 
 int peer_get(struct peer *peer, struct request request, const char *path, struct error *err)
 {
     AUTO_OUTPUT struct output output = OUTPUT_NONE;
     AUTO(close) int scratch = -1;
-    AUTO(catalog_free) struct catalog *item = NULL;
+    AUTO(volume_free) struct volume *item = NULL;
     AUTO_BYTES struct bytes key = {0};
     peer_key(peer, request.key, &key);
     TRY(bytes_check(&key, err));
@@ -44,12 +44,12 @@ int peer_get(struct peer *peer, struct request request, const char *path, struct
     int result = peer_download(peer, &download, err);
     bytes_free(&download.descriptors);
     TRY(result);
-    TRY(catalog_open_fd(fcntl(download.fd, F_DUPFD_CLOEXEC, 0), &(struct open_options){0}, &item,
-                        err));
+    TRY(volume_open_fd(fcntl(download.fd, F_DUPFD_CLOEXEC, 0), &(struct open_options){0}, &item,
+                       err));
     if (download.sharded)
         TRY(write_joined(item, output.fd, err));
     else if (scratch >= 0)
-        TRY(catalog_write(item, &(struct write_options){.stream = true}, output.fd, err));
+        TRY(volume_write(item, &(struct write_options){.stream = true}, output.fd, err));
     return output_commit(&output, false, err);
 }
 
@@ -57,7 +57,7 @@ int peer_get(struct peer *peer, struct request request, const char *path, struct
 
 struct upload {
     struct span key;
-    const struct catalog *catalog;
+    const struct volume *volume;
     uint32_t index;
 };
 
@@ -68,9 +68,9 @@ static int send_item(struct connection *c, void *context, struct error *err)
     uint32_t stream = client_new_streams(c, 1);
     c->silence_ms = max_u64(c->silence_ms, ACK_PATIENCE_MS);
     interrupt_after(0);
-    for (uint32_t index = upload->index; index < catalog_item(upload->catalog, upload->index)->end;
+    for (uint32_t index = upload->index; index < volume_item(upload->volume, upload->index)->end;
          index++) {
-        const struct item *item = catalog_item(upload->catalog, index);
+        const struct item *item = volume_item(upload->volume, index);
         struct descriptor d;
         struct header header;
         item_decode(item, &d);
@@ -78,7 +78,7 @@ static int send_item(struct connection *c, void *context, struct error *err)
             d.buffers[i].sync_mode = 0;
         TRY(announcement_write(c, TENSOR_PUT, stream, &d, (struct announcement){.key = upload->key},
                                err));
-        TRY(data_write_item(c, stream, upload->catalog, item, err));
+        TRY(data_write_item(c, stream, upload->volume, item, err));
         TRY(client_next(c, stream, 1, &header, err));
         PROTOCOL_RULE(header.type == TENSOR_PUT_ACK && !header.size, err,
                       "expected a TENSOR_PUT_ACK, but got message type %u", header.type);
@@ -86,13 +86,13 @@ static int send_item(struct connection *c, void *context, struct error *err)
     return 0;
 }
 
-int peer_put(struct peer *peer, struct span name, const struct catalog *catalog, uint32_t index,
+int peer_put(struct peer *peer, struct span name, const struct volume *volume, uint32_t index,
              struct error *err)
 {
     AUTO_BYTES struct bytes key = {0};
     peer_key(peer, name, &key);
     TRY(bytes_check(&key, err));
-    struct upload upload = {bytes_span(&key), catalog, index};
+    struct upload upload = {bytes_span(&key), volume, index};
 
     return peer_call(peer, send_item, &upload, err);
 }

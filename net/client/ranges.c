@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "codec/base/sort.h"
-#include "codec/catalog/kv.h"
+#include "codec/volume/kv.h"
 #include "net/client/remote.h"
 #include "net/wire/conventions.h"
 
@@ -10,7 +10,7 @@
  * stuck sending. */
 enum { PIPELINE_DEPTH = 64, PIPELINE_BYTES = 32 << 10 };
 
-struct volume {
+struct listed {
     struct span generation, id;
     uint32_t first_item;
 };
@@ -24,7 +24,7 @@ struct place {
 struct ranges {
     struct source source;
     struct peer *peer;
-    struct catalog *catalog;
+    struct volume *volume;
     struct bytes volumes, places;
 };
 
@@ -41,7 +41,7 @@ static struct piece piece_at(const struct ranges *ranges, uint64_t size, uint64_
                               &places[count_up_to(places, LIST_COUNT(struct place, &ranges->places),
                                                   sizeof *places, offset) -
                                       1]};
-    const struct item *item = catalog_item(ranges->catalog, piece.place->item);
+    const struct item *item = volume_item(ranges->volume, piece.place->item);
     piece.range.offset = offset - piece.place->offset;
     while (piece.range.offset >= item_buffer(item, piece.buffer).size)
         piece.range.offset -= item_buffer(item, piece.buffer++).size;
@@ -49,15 +49,15 @@ static struct piece piece_at(const struct ranges *ranges, uint64_t size, uint64_
     return piece;
 }
 
-static const struct volume *volume_of(const struct ranges *ranges, const struct piece *piece)
+static const struct listed *listed_of(const struct ranges *ranges, const struct piece *piece)
 {
-    return LIST_ITEMS(struct volume, &ranges->volumes) + piece->place->volume;
+    return LIST_ITEMS(struct listed, &ranges->volumes) + piece->place->volume;
 }
 
 static int request_piece(struct connection *c, uint32_t stream, const struct ranges *ranges,
                          const struct piece *piece, struct error *err)
 {
-    const struct volume *volume = volume_of(ranges, piece);
+    const struct listed *volume = listed_of(ranges, piece);
     AUTO_BYTES struct bytes key = {0};
     bytes_printf(&key, RANGE_KEY "%.*s/%u/%u/%" PRIu64 "/%" PRIu64 "/",
                  SPAN_FORMAT(volume->generation), piece->place->item - volume->first_item,
@@ -96,7 +96,7 @@ static int read_batch(struct connection *c, struct reading *reading, struct erro
          asked += pieces[count++].range.size) {
         pieces[count] = piece_at(ranges, reading->size - asked, reading->offset + asked);
         if (pieces[count].place->volume != pieces[0].place->volume ||
-            count * volume_of(ranges, pieces)->id.size > PIPELINE_BYTES)
+            count * listed_of(ranges, pieces)->id.size > PIPELINE_BYTES)
             break;
         TRY(request_piece(c, stream + count, ranges, &pieces[count], err));
     }
@@ -146,24 +146,24 @@ static const struct source_ops ranges_ops = {
     .close = ranges_close,
 };
 
-static int keep(struct catalog *catalog, struct span *span, struct error *err)
+static int keep(struct volume *volume, struct span *span, struct error *err)
 {
-    span->data = arena_copy(&catalog->arena, *span);
+    span->data = arena_copy(&volume->arena, *span);
     return span->data ? 0 : fail_memory(err);
 }
 
 static int add_volume(struct ranges *ranges, const struct builder *builder, struct cursor in,
                       struct error *err)
 {
-    struct volume volume = {.generation = cursor_counted(&in, 2), .first_item = builder->count};
+    struct listed volume = {.generation = cursor_counted(&in, 2), .first_item = builder->count};
     int64_t modified = (int64_t)cursor_number(&in, 8);
     volume.id = in.rest;
     REQUIRE(!in.overrun && volume.generation.size <= 64 && volume.id.size < PATH_MAX, err,
             "a volume record is malformed");
-    ranges->catalog->modified =
-        modified > ranges->catalog->modified ? modified : ranges->catalog->modified;
-    TRY(keep(ranges->catalog, &volume.generation, err));
-    TRY(keep(ranges->catalog, &volume.id, err));
+    ranges->volume->modified =
+        modified > ranges->volume->modified ? modified : ranges->volume->modified;
+    TRY(keep(ranges->volume, &volume.generation, err));
+    TRY(keep(ranges->volume, &volume.id, err));
     LIST_ADD(&ranges->volumes, volume);
     return bytes_check(&ranges->volumes, err);
 }
@@ -171,7 +171,7 @@ static int add_volume(struct ranges *ranges, const struct builder *builder, stru
 static int add_item(struct ranges *ranges, struct builder *builder, struct cursor in,
                     struct error *err)
 {
-    size_t volumes = LIST_COUNT(struct volume, &ranges->volumes);
+    size_t volumes = LIST_COUNT(struct listed, &ranges->volumes);
     struct place place = {ranges->source.size, builder->count, (uint32_t)volumes - 1};
     struct span name = cursor_counted(&in, 2);
     REQUIRE(!in.overrun && volumes, err, "an item record is malformed, or has no volume");
@@ -195,8 +195,8 @@ static int add_record(struct ranges *ranges, struct builder *builder, uint64_t t
         return add_item(ranges, builder, (struct cursor){content, false}, err);
     case RECORD_KV:
         TRY(kv_validate(content, err));
-        TRY(keep(ranges->catalog, &content, err));
-        ranges->catalog->kv = content;
+        TRY(keep(ranges->volume, &content, err));
+        ranges->volume->kv = content;
         return 0;
     case RECORD_FOLDER:
         return builder_open_folder(builder, content, err);
@@ -211,7 +211,7 @@ static int add_records(struct ranges *ranges, struct span records, struct read_r
                        struct error *err)
 {
     AUTO(builder_free) struct builder *builder = NULL;
-    TRY(builder_new(ranges->catalog, rules, &builder, err));
+    TRY(builder_new(ranges->volume, rules, &builder, err));
     for (struct cursor in = {records, false}; in.rest.size;) {
         uint64_t type = cursor_number(&in, 1);
         struct span content = cursor_counted(&in, 4);
@@ -219,7 +219,7 @@ static int add_records(struct ranges *ranges, struct span records, struct read_r
         TRY(add_record(ranges, builder, type, content, err));
     }
     TRY(builder_finish(builder, err));
-    REQUIRE(builder->count == ranges->catalog->count, err, "a folder has no end");
+    REQUIRE(builder->count == ranges->volume->count, err, "a folder has no end");
     return 0;
 }
 
@@ -237,8 +237,8 @@ static int fetch_listing(struct connection *c, void *context, struct error *err)
     return client_receive_bytes(c, stream, MAX_CATALOG_SIZE, listing->records, NULL, err);
 }
 
-int remote_read_catalog(struct catalog *catalog, struct peer **peer,
-                        const struct open_options *options, struct error *err)
+int remote_read_volume(struct volume *volume, struct peer **peer,
+                       const struct open_options *options, struct error *err)
 {
     const struct endpoint *endpoint = &(*peer)->endpoint;
     bool has_path = !endpoint->unix_socket && *endpoint->path;
@@ -253,14 +253,14 @@ int remote_read_catalog(struct catalog *catalog, struct peer **peer,
     source_init(&ranges->source, &ranges_ops, 0);
     ranges->source.concurrency = PEER_CONNECTIONS;
     ranges->peer = TAKE(*peer);
-    ranges->catalog = catalog;
-    catalog->source = &ranges->source;
+    ranges->volume = volume;
+    volume->source = &ranges->source;
     if (add_records(ranges, bytes_span(&records), options->rules, err) != 0)
         return fail_within(err, "the server's catalog");
 
     /* With the address in it, no server can plant data in the cache of another. */
     bytes_printf(&records, "%s:%s/%s", endpoint->host, endpoint->port, endpoint->path);
     TRY(bytes_check(&records, err));
-    TRY(fingerprint(bytes_span(&records), &catalog->version, err));
-    return catalog_add_cache(catalog, options, err);
+    TRY(fingerprint(bytes_span(&records), &volume->version, err));
+    return volume_add_cache(volume, options, err);
 }

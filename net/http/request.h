@@ -1,7 +1,7 @@
 /* One ranged GET, with its redirects. Trouble that is worth a retry is ECONNRESET or ETIMEDOUT. */
 #pragma once
 
-#include "codec/catalog/catalog.h"
+#include "codec/volume/volume.h"
 #include "net/http/target.h"
 
 struct get {

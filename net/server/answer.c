@@ -15,7 +15,7 @@ static int send_bytes(struct connection *c, uint32_t stream, struct source *sour
     return data_write(c, stream, source, &range, 1, err);
 }
 
-static int answer_catalog(struct library *library, struct connection *c, uint32_t stream,
+static int answer_listing(struct library *library, struct connection *c, uint32_t stream,
                           struct span path, struct error *err)
 {
     AUTO(regions_free) struct regions *records = NULL;
@@ -27,7 +27,7 @@ static int answer_catalog(struct library *library, struct connection *c, uint32_
 static int answer_range(struct library *library, struct connection *c, uint32_t stream,
                         struct span key, struct error *err)
 {
-    AUTO(volume_release) struct volume *volume = NULL;
+    AUTO(offer_release) struct offer *offer = NULL;
     struct span generation = span_split(&key, '/');
     uint64_t index;
     uint64_t buffer;
@@ -36,20 +36,20 @@ static int answer_range(struct library *library, struct connection *c, uint32_t 
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         if (!parse_number(span_split(&key, '/'), 10, numbers[i]))
             return fail(err, ENOENT, "the range key is malformed");
-    if (library_volume(library, key, &volume, err) != 0 && err->code != ENOENT &&
+    if (library_offer(library, key, &offer, err) != 0 && err->code != ENOENT &&
         err->code != EBADMSG)
         return -1;
-    if (!volume || !span_is(generation, volume->catalog->version.text))
+    if (!offer || !span_is(generation, offer->volume->version.text))
         return fail(err, ESTALE,
                     "the file has changed or gone since it was listed; mount it again");
 
     const struct item *item =
-        index < volume->catalog->count ? catalog_item(volume->catalog, (uint32_t)index) : NULL;
+        index < offer->volume->count ? volume_item(offer->volume, (uint32_t)index) : NULL;
     if (!item || buffer >= item->buffer_count ||
         !range_fits(range.offset, range.size, item_buffer(item, (unsigned)buffer).size))
         return fail(err, ENOENT, "the range lies outside the item's buffers");
     range.offset += item_buffer(item, (unsigned)buffer).offset;
-    return send_bytes(c, stream, volume->catalog->source, range, err);
+    return send_bytes(c, stream, offer->volume->source, range, err);
 }
 
 /* Wherever the buffers once were, they come from a file now, and arrive in host memory. */
@@ -102,42 +102,42 @@ static int send_shards(struct connection *c, uint32_t stream, struct descriptor 
 
 /* The first preferred layout that the tensor has, or can be given, wins. Else it goes as it is. */
 static int send_tensor(struct service *service, struct connection *c, uint32_t stream,
-                       const struct request *request, struct volume *volume, uint32_t index,
+                       const struct request *request, struct offer *offer, uint32_t index,
                        bool alone, struct error *err)
 {
-    const struct item *item = catalog_item(volume->catalog, index);
+    const struct item *item = volume_item(offer->volume, index);
     AUTO(source_close) struct source *converted = NULL;
     struct descriptor d;
     item_decode(item, &d);
     for (size_t i = 0; request->flags & ALLOW_TRANSCODE && i < request->layout_count &&
                        request->layouts[i] != d.layout && !converted;
          i++)
-        TRY(transcode(service, volume, index, request->layouts[i], &d, &converted, err));
+        TRY(transcode(service, offer, index, request->layouts[i], &d, &converted, err));
 
     if (alone && request->flags & PARALLEL_OK && can_shard(&d, stream))
-        return send_shards(c, stream, &d, request, converted ? converted : volume->catalog->source,
+        return send_shards(c, stream, &d, request, converted ? converted : offer->volume->source,
                            converted ? 0 : item->data_offset, err);
     TRY(announce(c, stream, &d, request, (struct announcement){0}, err));
     if (converted)
         return data_write(c, stream, converted, &(struct extent){0, converted->size}, 1, err);
-    return data_write_item(c, stream, volume->catalog, item, err);
+    return data_write_item(c, stream, offer->volume, item, err);
 }
 
 int answer_request(struct service *service, struct connection *c, uint32_t stream,
                    const struct request *request, struct error *err)
 {
-    AUTO(volume_release) struct volume *volume = NULL;
+    AUTO(offer_release) struct offer *offer = NULL;
     struct span key = request->key;
     uint32_t first;
     if (span_skip(&key, RANGE_KEY))
         return answer_range(service->library, c, stream, key, err);
     if (span_is(key, CATALOG_KEY))
-        return answer_catalog(service->library, c, stream, span_of(""), err);
+        return answer_listing(service->library, c, stream, span_of(""), err);
     if (span_skip(&key, CATALOG_KEY "/"))
-        return answer_catalog(service->library, c, stream, key, err);
+        return answer_listing(service->library, c, stream, key, err);
 
-    TRY(library_find(service->library, key, &volume, &first, err));
-    for (uint32_t index = first; index < catalog_item(volume->catalog, first)->end; index++)
-        TRY(send_tensor(service, c, stream, request, volume, index, index == first, err));
+    TRY(library_find(service->library, key, &offer, &first, err));
+    for (uint32_t index = first; index < volume_item(offer->volume, first)->end; index++)
+        TRY(send_tensor(service, c, stream, request, offer, index, index == first, err));
     return 0;
 }

@@ -16,5 +16,5 @@ int answer_request(struct service *service, struct connection *c, uint32_t strea
 
 /* Converts a tensor to row- or column-major order, and changes `d` to match. Leaves `*out` NULL if
  * it cannot: for a quantized or sub-byte type, a composite, or over the limit. */
-int transcode(struct service *service, struct volume *volume, uint32_t index, uint8_t layout,
+int transcode(struct service *service, struct offer *offer, uint32_t index, uint8_t layout,
               struct descriptor *d, struct source **out, struct error *err);

@@ -8,65 +8,65 @@
 
 enum { MAX_OPEN_VOLUMES = 256 };
 
-static void volume_free(struct volume *volume)
+static void offer_free(struct offer *offer)
 {
-    values_free(volume->values);
-    catalog_free(volume->catalog);
-    bytes_free(&volume->records);
-    free(volume);
+    values_free(offer->values);
+    volume_free(offer->volume);
+    bytes_free(&offer->records);
+    free(offer);
 }
 
-void volume_release(struct volume *volume)
+void offer_release(struct offer *offer)
 {
-    pthread_mutex_lock(&volume->library->mutex);
-    bool last = --volume->references == 0;
-    pthread_mutex_unlock(&volume->library->mutex);
+    pthread_mutex_lock(&offer->library->mutex);
+    bool last = --offer->references == 0;
+    pthread_mutex_unlock(&offer->library->mutex);
     if (last)
-        volume_free(volume);
+        offer_free(offer);
 }
 
-/* Takes over `catalog`, also on failure. */
-static int volume_new(struct library *library, struct span id, struct catalog *catalog,
-                      struct volume **out, struct error *err)
+/* Takes over `volume`, also on failure. */
+static int offer_new(struct library *library, struct span id, struct volume *volume,
+                     struct offer **out, struct error *err)
 {
-    AUTO(catalog_free) struct catalog *owned = catalog;
-    AUTO(volume_release) struct volume *volume = allocate_zeroed(1, sizeof *volume + id.size + 1);
-    if (!volume)
+    AUTO(volume_free) struct volume *owned = volume;
+    AUTO(offer_release) struct offer *offer = allocate_zeroed(1, sizeof *offer + id.size + 1);
+    if (!offer)
         return fail_memory(err);
-    volume->library = library;
-    volume->references = 1;
-    volume->catalog = TAKE(owned);
-    snprintf(volume->id, id.size + 1, "%.*s", SPAN_FORMAT(id));
-    TRY(values_new(catalog, &volume->values, err));
-    *out = TAKE(volume);
+    offer->library = library;
+    offer->references = 1;
+    offer->volume = TAKE(owned);
+    snprintf(offer->id, id.size + 1, "%.*s", SPAN_FORMAT(id));
+    TRY(values_new(volume, &offer->values, err));
+    *out = TAKE(offer);
     return 0;
 }
 
-static struct volume *find_open(struct library *library, struct span id,
-                                const struct short_text *version)
+static struct offer *find_open(struct library *library, struct span id,
+                               const struct short_text *version)
 {
     LOCK(&library->mutex);
-    for (struct volume **link = &library->volumes, *volume; (volume = *link); link = &volume->next)
-        if (span_is(id, volume->id) && strcmp(version->text, volume->catalog->version.text) == 0) {
-            *link = volume->next;
-            volume->next = library->volumes;
-            library->volumes = volume;
-            volume->references++;
-            return volume;
+    for (struct offer **link = &library->offers, *offer; (offer = *link); link = &offer->next)
+        if (span_is(id, offer->id) && strcmp(version->text, offer->volume->version.text) == 0) {
+            *link = offer->next;
+            offer->next = library->offers;
+            library->offers = offer;
+            offer->references++;
+            return offer;
         }
     return NULL;
 }
 
 /* The list holds a reference. The file's older version leaves it, or else the least used volume. */
-static struct volume *remember(struct library *library, struct volume *volume)
+static struct offer *remember(struct library *library, struct offer *offer)
 {
     LOCK(&library->mutex);
-    volume->references++;
-    volume->next = library->volumes;
-    library->volumes = volume;
+    offer->references++;
+    offer->next = library->offers;
+    library->offers = offer;
     size_t count = 1;
-    for (struct volume **link = &volume->next, *other; (other = *link); link = &other->next)
-        if (++count > MAX_OPEN_VOLUMES || strcmp(other->id, volume->id) == 0) {
+    for (struct offer **link = &offer->next, *other; (other = *link); link = &other->next)
+        if (++count > MAX_OPEN_VOLUMES || strcmp(other->id, offer->id) == 0) {
             *link = other->next;
             return other;
         }
@@ -118,7 +118,7 @@ static int locate(const struct library *library, struct span id, int *fd, struct
     return S_ISREG(status.st_mode) ? 0 : fail_unknown(err);
 }
 
-int library_volume(struct library *library, struct span id, struct volume **out, struct error *err)
+int library_offer(struct library *library, struct span id, struct offer **out, struct error *err)
 {
     AUTO(close) int located = -1;
     struct short_text version;
@@ -134,90 +134,90 @@ int library_volume(struct library *library, struct span id, struct volume **out,
 
     /* One at a time, or a thousand clients would each read the same large index. */
     LOCK(&library->opening);
-    struct catalog *catalog;
+    struct volume *volume;
     int fd;
     if ((*out = find_open(library, id, &version)))
         return 0;
     TRY(open_local(path_of_fd(located).text, &fd, err));
-    TRY(catalog_open_fd(fd, &library->options, &catalog, err));
-    TRY(volume_new(library, id, catalog, out, err));
-    AUTO(volume_release) struct volume *displaced = remember(library, *out);
+    TRY(volume_open_fd(fd, &library->options, &volume, err));
+    TRY(offer_new(library, id, volume, out, err));
+    AUTO(offer_release) struct offer *displaced = remember(library, *out);
     return 0;
 }
 
-static int volume_by_name(struct library *library, const char *prefix, struct span name,
-                          struct volume **out, struct error *err)
+static int offer_by_name(struct library *library, const char *prefix, struct span name,
+                         struct offer **out, struct error *err)
 {
     AUTO_BYTES struct bytes id = {0};
     bytes_put(&id, span_of(prefix));
     bytes_put(&id, name);
     TRY(bytes_check(&id, err));
-    return library_volume(library, bytes_span(&id), out, err);
+    return library_offer(library, bytes_span(&id), out, err);
 }
 
 /* In a directory, a key is the path of a file, a slash, and the item's key in that file. */
-static int find_served(struct library *library, struct span key, struct volume **out,
+static int find_served(struct library *library, struct span key, struct offer **out,
                        uint32_t *index, struct error *err)
 {
-    AUTO(volume_release) struct volume *volume = NULL;
+    AUTO(offer_release) struct offer *offer = NULL;
     struct span rest = key;
     if (!library->is_directory)
-        TRY(library_volume(library, span_of(""), &volume, err));
-    while (!volume && rest.size) {
+        TRY(library_offer(library, span_of(""), &offer, err));
+    while (!offer && rest.size) {
         struct span name = span_split(&rest, '/');
-        if (volume_by_name(library, SERVED_PREFIX,
-                           span_at(key.data, (size_t)(name.data - key.data) + name.size), &volume,
-                           err) != 0 &&
+        if (offer_by_name(library, SERVED_PREFIX,
+                          span_at(key.data, (size_t)(name.data - key.data) + name.size), &offer,
+                          err) != 0 &&
             err->code != EISDIR)
             return err->code == EBADMSG ? fail(err, ENOENT, "that file is not a valid Hurray file")
                                         : -1;
     }
-    if (!volume || !catalog_find_key(volume->catalog, rest, index))
+    if (!offer || !volume_find_key(offer->volume, rest, index))
         return fail_unknown(err);
-    *out = TAKE(volume);
+    *out = TAKE(offer);
     return 0;
 }
 
-int library_find(struct library *library, struct span key, struct volume **volume, uint32_t *index,
+int library_find(struct library *library, struct span key, struct offer **offer, uint32_t *index,
                  struct error *err)
 {
-    if (find_served(library, key, volume, index, err) == 0)
+    if (find_served(library, key, offer, index, err) == 0)
         return 0;
     if (err->code != ENOENT || !library->store)
         return -1;
     *index = 0;
-    TRY(volume_by_name(library, STORED_PREFIX, key, volume, err));
-    return (*volume)->catalog->count ? 0 : fail_unknown(err);
+    TRY(offer_by_name(library, STORED_PREFIX, key, offer, err));
+    return (*offer)->volume->count ? 0 : fail_unknown(err);
 }
 
 bool library_serves(struct library *library, struct span key)
 {
-    AUTO(volume_release) struct volume *volume = NULL;
+    AUTO(offer_release) struct offer *offer = NULL;
     AUTO(close) int fd = -1;
     struct error ignored;
     uint32_t index;
-    return find_served(library, key, &volume, &index, &ignored) == 0 ||
+    return find_served(library, key, &offer, &index, &ignored) == 0 ||
            (library->is_directory && locate_served(library, key, &fd, &ignored) == 0);
 }
 
 static int open_fixed(struct library *library, const char *location,
                       const struct location_options *options, struct error *err)
 {
-    struct catalog *catalog;
+    struct volume *volume;
     uint64_t random = hash_seed();
-    TRY(location_open(location, options, &catalog, err));
-    TRY(volume_new(library, span_of(""), catalog, &library->fixed, err));
-    if (catalog->format == FORMAT_REMOTE)
+    TRY(location_open(location, options, &volume, err));
+    TRY(offer_new(library, span_of(""), volume, &library->fixed, err));
+    if (volume->format == FORMAT_REMOTE)
         return fail(err, EINVAL, "this is a Level 3 server already; point the clients at it");
-    return *catalog->version.text
+    return *volume->version.text
                ? 0
-               : fingerprint(span_at(&random, sizeof random), &catalog->version, err);
+               : fingerprint(span_at(&random, sizeof random), &volume->version, err);
 }
 
 static int open_root(struct library *library, const char *location,
                      const struct location_options *options, struct error *err)
 {
-    AUTO(volume_release) struct volume *volume = NULL;
+    AUTO(offer_release) struct offer *offer = NULL;
     char folder[PATH_MAX] = "";
     struct stat status;
     if (location_is_remote(location) || stat(location, &status) != 0 ||
@@ -231,7 +231,7 @@ static int open_root(struct library *library, const char *location,
     if (*location != '/' && !getcwd(folder, sizeof folder))
         return fail_errno(err, "cannot find the working directory");
     TRY(path_format(library->root, err, "%s/%s", folder, location));
-    return library_volume(library, span_of(""), &volume, err);
+    return library_offer(library, span_of(""), &offer, err);
 }
 
 int library_open(const char *location, struct store *store, const struct location_options *options,
@@ -253,11 +253,11 @@ void library_close(struct library *library)
 {
     if (!library)
         return;
-    for (struct volume *volume = library->volumes, *next; volume; volume = next) {
-        next = volume->next;
-        volume_free(volume);
+    for (struct offer *offer = library->offers, *next; offer; offer = next) {
+        next = offer->next;
+        offer_free(offer);
     }
     if (library->fixed)
-        volume_free(library->fixed);
+        offer_free(library->fixed);
     free(library);
 }

@@ -11,13 +11,13 @@
 #define STORED_PREFIX "store/"
 
 /* One version of one file. */
-struct volume {
-    struct catalog *catalog; /* Its `version` is the generation. */
+struct offer {
+    struct volume *volume; /* Its `version` is the generation. */
     struct values *values;
     struct bytes records; /* Of its items, made on first use. */
 
     struct library *library;
-    struct volume *next;
+    struct offer *next;
     unsigned references;
     char id[];
 };
@@ -27,10 +27,10 @@ struct library {
     bool is_directory;
     struct store *store; /* Or NULL. */
     struct open_options options;
-    struct volume *fixed; /* A source that cannot be opened again: a pipe or an address. */
+    struct offer *fixed; /* A source that cannot be opened again: a pipe or an address. */
 
     pthread_mutex_t mutex, opening;
-    struct volume *volumes; /* Most recently used first. */
+    struct offer *offers; /* Most recently used first. */
 };
 
 /* `location` may be NULL. Borrows `store`. */
@@ -40,15 +40,15 @@ void library_close(struct library *library);
 DEFINE_AUTO(library_close)
 
 /* ENOENT if there is none, or it lies outside the directory; EISDIR for a directory. */
-int library_volume(struct library *library, struct span id, struct volume **out, struct error *err);
-void volume_release(struct volume *volume);
-DEFINE_AUTO(volume_release)
+int library_offer(struct library *library, struct span id, struct offer **out, struct error *err);
+void offer_release(struct offer *offer);
+DEFINE_AUTO(offer_release)
 
 /* Finds an item by its key. ENOENT if there is none. */
-int library_find(struct library *library, struct span key, struct volume **volume, uint32_t *index,
+int library_find(struct library *library, struct span key, struct offer **offer, uint32_t *index,
                  struct error *err);
 /* Whether the served file or directory has a use for this key, so that the store cannot. */
 bool library_serves(struct library *library, struct span key);
 
-/* Appends the catalog records of everything under `path`, which is empty for the root. */
+/* Appends the volume records of everything under `path`, which is empty for the root. */
 int library_list(struct library *library, struct span path, struct regions *out, struct error *err);

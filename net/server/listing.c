@@ -1,4 +1,4 @@
-/* The catalog that a server sends. It borrows each volume's item records, so a listing costs a
+/* The volume that a server sends. It borrows each volume's item records, so a listing costs a
  * connection next to no memory of its own. */
 #include <sys/stat.h>
 
@@ -8,10 +8,10 @@
 
 enum { MAX_DIRECTORY_DEPTH = 16 };
 
-/* A volume's records as a source, which keeps the volume alive. */
+/* A volume's records as a source, which keeps the offer alive. */
 struct shared_records {
     struct source source;
-    struct volume *volume;
+    struct offer *offer;
 };
 
 static int records_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,
@@ -19,57 +19,57 @@ static int records_lend(struct source *source, size_t size, uint64_t offset, str
 {
     (void)err;
     *loan = (struct loan){.size = size,
-                          .data = ((struct shared_records *)source)->volume->records.data + offset};
+                          .data = ((struct shared_records *)source)->offer->records.data + offset};
     return 0;
 }
 
 static void records_close(struct source *source)
 {
-    volume_release(((struct shared_records *)source)->volume);
+    offer_release(((struct shared_records *)source)->offer);
     free(source);
 }
 
 static const struct source_ops records_ops = {.lend = records_lend, .close = records_close};
 
 /* The items come first and the KV section last, since only a mount of this one file wants it. */
-static int make_records(struct volume *volume, struct error *err)
+static int make_records(struct offer *offer, struct error *err)
 {
-    const struct catalog *catalog = volume->catalog;
-    struct span id = span_of(volume->id);
+    const struct volume *volume = offer->volume;
+    struct span id = span_of(offer->id);
     bool stored = span_skip(&id, STORED_PREFIX);
     AUTO_BYTES struct bytes records = {0};
     AUTO_BYTES struct bytes rest = {0};
-    LOCK(&volume->library->opening);
-    if (volume->records.size)
+    LOCK(&offer->library->opening);
+    if (offer->records.size)
         return 0;
 
-    struct span generation = span_of(catalog->version.text);
-    bytes_number(&rest, (uint64_t)catalog->modified, 8);
-    bytes_put(&rest, span_of(volume->id));
+    struct span generation = span_of(volume->version.text);
+    bytes_number(&rest, (uint64_t)volume->modified, 8);
+    bytes_put(&rest, span_of(offer->id));
     record_put(&records, RECORD_VOLUME, &generation, bytes_span(&rest));
-    for (uint32_t index = 0; index < catalog->count; index++) {
-        const struct item *item = catalog_item(catalog, index);
+    for (uint32_t index = 0; index < volume->count; index++) {
+        const struct item *item = volume_item(volume, index);
         struct span name = stored && index == 0 ? id : item_name(item);
         record_put(&records, RECORD_ITEM, &name, item_descriptor(item));
     }
-    if (catalog->kv.size)
-        record_put(&records, RECORD_KV, NULL, catalog->kv);
+    if (volume->kv.size)
+        record_put(&records, RECORD_KV, NULL, volume->kv);
     TRY(bytes_check(&rest, err));
     TRY(bytes_check(&records, err));
-    volume->records = records;
+    offer->records = records;
     records = (struct bytes){0};
     return 0;
 }
 
-static int add_volume(struct volume **volume, bool with_kv, struct regions *out, struct error *err)
+static int add_volume(struct offer **offer, bool with_kv, struct regions *out, struct error *err)
 {
     struct shared_records *shared;
-    size_t kv_size = (*volume)->catalog->kv.size;
-    TRY(make_records(*volume, err));
+    size_t kv_size = (*offer)->volume->kv.size;
+    TRY(make_records(*offer, err));
     NEW(shared, 1, err);
     source_init(&shared->source, &records_ops,
-                (*volume)->records.size - (kv_size && !with_kv ? RECORD_HEADER_SIZE + kv_size : 0));
-    shared->volume = TAKE(*volume);
+                (*offer)->records.size - (kv_size && !with_kv ? RECORD_HEADER_SIZE + kv_size : 0));
+    shared->offer = TAKE(*offer);
     return regions_add_whole(out, &shared->source, err);
 }
 
@@ -95,7 +95,7 @@ static int add_directory(struct library *library, const char *relative, unsigned
 
     for (size_t i = 0; i < listing.count; i++) {
         const char *name = listing.entries[i]->d_name;
-        AUTO(volume_release) struct volume *volume = NULL;
+        AUTO(offer_release) struct offer *offer = NULL;
         struct stat status;
         TRY(path_format(id, err, SERVED_PREFIX "%s%s%s", relative, *relative ? "/" : "", name));
         TRY(path_format(path, err, "%s/%s", library->root, id + strlen(SERVED_PREFIX)));
@@ -103,11 +103,11 @@ static int add_directory(struct library *library, const char *relative, unsigned
             continue;
         if (S_ISDIR(status.st_mode)
                 ? depth == MAX_DIRECTORY_DEPTH
-                : !status.st_size || library_volume(library, span_of(id), &volume, err) != 0)
+                : !status.st_size || library_offer(library, span_of(id), &offer, err) != 0)
             continue;
         TRY(add_record(RECORD_FOLDER, name, out, err));
-        TRY(volume ? add_volume(&volume, false, out, err)
-                   : add_directory(library, id + strlen(SERVED_PREFIX), depth + 1, out, err));
+        TRY(offer ? add_volume(&offer, false, out, err)
+                  : add_directory(library, id + strlen(SERVED_PREFIX), depth + 1, out, err));
         TRY(add_record(RECORD_FOLDER_END, "", out, err));
     }
     return 0;
@@ -118,28 +118,27 @@ static int add_store(struct library *library, struct regions *out, struct error 
     AUTO_LISTING struct listing listing = {0};
     TRY(listing_read(library->store->path, &listing, err));
     for (size_t i = 0; i < listing.count; i++) {
-        AUTO(volume_release) struct volume *volume = NULL;
+        AUTO(offer_release) struct offer *offer = NULL;
         uint8_t id[sizeof STORED_PREFIX + NAME_MAX] = STORED_PREFIX;
         struct span key = store_key_of(listing.entries[i]->d_name, id + strlen(STORED_PREFIX));
         if (key.size && !library_serves(library, key) &&
-            library_volume(library, span_at(id, strlen(STORED_PREFIX) + key.size), &volume, err) ==
-                0)
-            TRY(add_volume(&volume, false, out, err));
+            library_offer(library, span_at(id, strlen(STORED_PREFIX) + key.size), &offer, err) == 0)
+            TRY(add_volume(&offer, false, out, err));
     }
     return 0;
 }
 
 int library_list(struct library *library, struct span path, struct regions *out, struct error *err)
 {
-    AUTO(volume_release) struct volume *volume = NULL;
+    AUTO(offer_release) struct offer *offer = NULL;
     char id[PATH_MAX] = "";
     if (path.size)
         TRY(path_format(id, err, SERVED_PREFIX "%.*s", SPAN_FORMAT(path)));
 
     if (!path.size && library->is_directory)
         TRY(add_directory(library, "", 0, out, err));
-    else if (library_volume(library, span_of(id), &volume, err) == 0)
-        TRY(add_volume(&volume, true, out, err));
+    else if (library_offer(library, span_of(id), &offer, err) == 0)
+        TRY(add_volume(&offer, true, out, err));
     else if (err->code == EISDIR)
         TRY(add_directory(library, id + strlen(SERVED_PREFIX), 0, out, err));
     else if (path.size || *library->root) /* UNKNOWN_TENSOR would say that we have no listings. */

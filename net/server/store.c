@@ -3,9 +3,9 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "codec/catalog/stem.h"
 #include "codec/source/file.h"
 #include "codec/values/verify.h"
+#include "codec/volume/stem.h"
 #include "net/wire/conventions.h"
 
 #define EXTENSION ".hry"
@@ -85,10 +85,10 @@ int upload_new(struct store *store, struct span key, struct upload **out, struct
     TRY(bytes_check(&upload->key, err));
     if (output_open(&upload->output, path, 0666, err) != 0)
         return fail_storing(err);
-    TRY(catalog_new(&upload->catalog, err));
+    TRY(volume_new(&upload->volume, err));
     TRY(file_source_adopt(fcntl(upload->output.fd, F_DUPFD_CLOEXEC, 0), FILE_PRIVATE,
-                          &upload->catalog->source, err));
-    TRY(builder_new(upload->catalog, (struct read_rules){0}, &upload->builder, err));
+                          &upload->volume->source, err));
+    TRY(builder_new(upload->volume, (struct read_rules){0}, &upload->builder, err));
     *out = TAKE(upload);
     return 0;
 }
@@ -118,7 +118,7 @@ void upload_free(struct upload *upload)
         return;
     release(upload->store, upload->reserved);
     builder_free(upload->builder);
-    catalog_free(upload->catalog);
+    volume_free(upload->volume);
     output_close(&upload->output);
     bytes_free(&upload->key);
     free(upload);
@@ -149,11 +149,11 @@ int upload_announce(struct upload *upload, const struct announcement *announceme
 int upload_end_tensor(struct upload *upload, bool *published, struct error *err)
 {
     upload->receiving = false;
-    *published = upload->catalog->count > 0;
+    *published = upload->volume->count > 0;
     if (!*published)
         return 0;
-    upload->catalog->source->size = upload->size;
-    TRY(catalog_verify(upload->catalog, &(struct verification){0}, err));
+    upload->volume->source->size = upload->size;
+    TRY(volume_verify(upload->volume, &(struct verification){0}, err));
     uint64_t replaced = cost_of(upload->output.path);
     if (output_commit(&upload->output, true, err) != 0)
         return fail_storing(err);

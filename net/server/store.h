@@ -3,7 +3,7 @@
 #pragma once
 
 #include "codec/base/output.h"
-#include "codec/catalog/builder.h"
+#include "codec/volume/builder.h"
 #include "net/wire/transfer.h"
 
 struct store {
@@ -23,7 +23,7 @@ struct span store_key_of(const char *file_name, uint8_t *room);
 struct upload {
     struct store *store;
     struct output output;
-    struct catalog *catalog;
+    struct volume *volume;
     struct builder *builder;
     struct bytes key;
     uint64_t size, reserved, descriptor_bytes;

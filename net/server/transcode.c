@@ -73,14 +73,14 @@ static bool can_convert(const struct descriptor *d, uint8_t layout)
            !(layout_is_sparse(d->layout) && d->flags & HAS_MEMBER_ROLE);
 }
 
-int transcode(struct service *service, struct volume *volume, uint32_t index, uint8_t layout,
+int transcode(struct service *service, struct offer *offer, uint32_t index, uint8_t layout,
               struct descriptor *d, struct source **out, struct error *err)
 {
     AUTO(regions_free) struct regions *row_major = NULL;
     struct logical logical;
     if (!can_convert(d, layout))
         return 0;
-    TRY(values_describe(volume->values, index, &logical, err));
+    TRY(values_describe(offer->values, index, &logical, err));
     struct converted *converted =
         logical.type ? converted_new(service, logical.count * dtype_width(logical.type)) : NULL;
     if (!converted)
@@ -91,6 +91,6 @@ int transcode(struct service *service, struct volume *volume, uint32_t index, ui
     d->byte_offset = d->tile_levels = d->buffer_count = 0;
     descriptor_add_buffer(d, converted->source.size);
     TRY(regions_new(&row_major, err));
-    TRY(values_add_regions(volume->values, index, logical.type, row_major, err));
+    TRY(values_add_regions(offer->values, index, logical.type, row_major, err));
     return fill(&row_major->source, d, dtype_width(logical.type), converted->data, err);
 }

@@ -9,7 +9,7 @@
 #include <sys/un.h>
 
 #include "codec/base/wait.h"
-#include "codec/catalog/stem.h"
+#include "codec/volume/stem.h"
 
 #define SOCKET_TYPE (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
 

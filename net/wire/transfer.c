@@ -80,13 +80,13 @@ int data_write(struct connection *c, uint32_t stream, struct source *source,
     return message_write_header(c, (struct header){TENSOR_DATA_END, stream, 0}, err);
 }
 
-int data_write_item(struct connection *c, uint32_t stream, const struct catalog *catalog,
+int data_write_item(struct connection *c, uint32_t stream, const struct volume *volume,
                     const struct item *item, struct error *err)
 {
     struct extent buffers[MAX_BUFFERS];
     for (unsigned i = 0; i < item->buffer_count; i++)
         buffers[i] = item_buffer(item, i);
-    return data_write(c, stream, catalog->source, buffers, item->buffer_count, err);
+    return data_write(c, stream, volume->source, buffers, item->buffer_count, err);
 }
 
 int inflow_accept(struct connection *c, const struct header *header, struct inflow *inflow,

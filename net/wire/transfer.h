@@ -2,7 +2,7 @@
  * after another, without padding. */
 #pragma once
 
-#include "codec/catalog/catalog.h"
+#include "codec/volume/volume.h"
 #include "net/wire/message.h"
 
 /* A TENSOR_DESCRIPTOR, or a TENSOR_PUT, which has a key in place of the shard fields. */
@@ -22,7 +22,7 @@ int announcement_parse(uint32_t type, struct span payload, struct announcement *
 /* Sends ranges of a source as frames, and then the end. */
 int data_write(struct connection *c, uint32_t stream, struct source *source,
                const struct extent *ranges, size_t count, struct error *err);
-int data_write_item(struct connection *c, uint32_t stream, const struct catalog *catalog,
+int data_write_item(struct connection *c, uint32_t stream, const struct volume *volume,
                     const struct item *item, struct error *err);
 
 struct inflow {

@@ -5,7 +5,7 @@
 
 static void download_item(struct peer *peer)
 {
-    AUTO(catalog_free) struct catalog *catalog = NULL;
+    AUTO(volume_free) struct volume *volume = NULL;
     struct download download = {.request = {.key = span_of("key"), .flags = PARALLEL_OK}};
     struct error err;
     uint32_t digest;
@@ -13,21 +13,21 @@ static void download_item(struct peer *peer)
         abort();
     if (peer_download(peer, &download, &err) != 0)
         close(download.fd);
-    else if (catalog_open_fd(download.fd, &(struct open_options){0}, &catalog, &err) == 0)
-        exercise_catalog(catalog, &digest, &err);
+    else if (volume_open_fd(download.fd, &(struct open_options){0}, &volume, &err) == 0)
+        exercise_volume(volume, &digest, &err);
     bytes_free(&download.descriptors);
 }
 
 static void mount_listing(struct peer **peer)
 {
-    AUTO(catalog_free) struct catalog *catalog = NULL;
+    AUTO(volume_free) struct volume *volume = NULL;
     struct open_options options = {.cache = {.dir = fuzz_folder(), .size = MIB}};
     struct error err;
     uint32_t digest;
-    if (catalog_new(&catalog, &err) != 0)
+    if (volume_new(&volume, &err) != 0)
         abort();
-    if (remote_read_catalog(catalog, peer, &options, &err) == 0)
-        exercise_catalog(catalog, &digest, &err);
+    if (remote_read_volume(volume, peer, &options, &err) == 0)
+        exercise_volume(volume, &digest, &err);
     interrupt_set((struct interrupt){0});
 }
 

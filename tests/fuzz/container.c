@@ -1,4 +1,4 @@
-#include "codec/catalog/container.h"
+#include "codec/volume/container.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Anything else is for the stream's target. Permissive mode gets past a wrong CRC. */
@@ -6,6 +6,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct span start = span_at(data, size);
     if (span_skip(&start, CONTAINER_MAGIC))
-        fuzz_catalog(span_at(data, size));
+        fuzz_volume(span_at(data, size));
     return 0;
 }

@@ -13,7 +13,7 @@ static void insist_on_encoding(const struct descriptor *d, struct span wire)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     __attribute__((cleanup(arena_free))) struct arena arena = {0};
-    AUTO(catalog_free) struct catalog *catalog = NULL;
+    AUTO(volume_free) struct volume *volume = NULL;
     AUTO(builder_free) struct builder *builder = NULL;
     AUTO(json_decref) json_t *sidecar = NULL;
     AUTO_BYTES struct bytes text = {0};
@@ -24,12 +24,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     insist_on_encoding(&d, wire);
 
-    if (catalog_new(&catalog, &err) ||
-        builder_new(catalog, (struct read_rules){.permissive = true}, &builder, &err) ||
+    if (volume_new(&volume, &err) ||
+        builder_new(volume, (struct read_rules){.permissive = true}, &builder, &err) ||
         builder_add(builder, &(struct new_item){.descriptor = wire}, &err) ||
         builder_finish(builder, &err))
         abort();
-    if (sidecar_write(catalog, 0, &text, &err) || json_parse(bytes_span(&text), &sidecar, &err) ||
+    if (sidecar_write(volume, 0, &text, &err) || json_parse(bytes_span(&text), &sidecar, &err) ||
         sidecar_import(sidecar, &d, &arena, &err))
         abort();
     insist_on_encoding(&d, wire);

@@ -30,15 +30,15 @@ const char *fuzz_folder(void)
     return folder;
 }
 
-void fuzz_catalog(struct span bytes)
+void fuzz_volume(struct span bytes)
 {
     for (int permissive = 0; permissive <= 1; permissive++) {
-        AUTO(catalog_free) struct catalog *catalog = NULL;
+        AUTO(volume_free) struct volume *volume = NULL;
         struct error err;
         uint32_t digest;
-        if (catalog_from_memory(bytes, (struct read_rules){.permissive = permissive}, &catalog,
-                                &err) == 0) {
-            exercise_catalog(catalog, &digest, &err);
+        if (volume_from_memory(bytes, (struct read_rules){.permissive = permissive}, &volume,
+                               &err) == 0) {
+            exercise_volume(volume, &digest, &err);
             return;
         }
     }

@@ -7,7 +7,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 /* A folder for this process, under $TMPDIR, that is removed when it exits. */
 const char *fuzz_folder(void);
 /* Strictly and permissively, as a stream or a container. */
-void fuzz_catalog(struct span bytes);
+void fuzz_volume(struct span bytes);
 
 /* A connection whose peer has sent `input` and hung up, and reads whatever it is sent. */
 struct scripted_peer {

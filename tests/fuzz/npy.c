@@ -15,7 +15,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (npy_read_header(file, &tensor, &err) != 0)
         return 0;
     if (plan_add_foreign(plan, file, span_of("array"), &tensor, &err) ||
-        exercise_catalog(plan->catalog, &digest, &err))
+        exercise_volume(plan->volume, &digest, &err))
         abort();
     return 0;
 }

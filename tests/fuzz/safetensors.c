@@ -31,7 +31,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct safetensors_visitor visitor = {add_tensor, add_metadata, &(struct input){plan, file}};
     if (safetensors_read(file, &visitor, &err) != 0)
         return 0;
-    if (plan_group(plan, &err) != 0 || exercise_catalog(plan->catalog, &digest, &err) != 0)
+    if (plan_group(plan, &err) != 0 || exercise_volume(plan->volume, &digest, &err) != 0)
         abort();
     return 0;
 }

@@ -17,6 +17,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         abort();
     size_t sample = min_u64(source->size, 64 * KIB);
     if (source_append(source, sample, source->size - sample, &content, &err) == 0)
-        fuzz_catalog(bytes_span(&content));
+        fuzz_volume(bytes_span(&content));
     return 0;
 }

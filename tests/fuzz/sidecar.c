@@ -19,6 +19,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (sidecar_import(json, &d, &arena, &err) || descriptor_encode(&d, &stream, &err))
         return 0;
     bytes_fill(&stream, 1, min_u64(descriptor_data_size(&d), 64 * KIB));
-    fuzz_catalog(bytes_span(&stream));
+    fuzz_volume(bytes_span(&stream));
     return 0;
 }

@@ -2,6 +2,6 @@
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    fuzz_catalog(span_at(data, size));
+    fuzz_volume(span_at(data, size));
     return 0;
 }

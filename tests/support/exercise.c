@@ -2,10 +2,10 @@
 
 #include <stdio.h>
 
-#include "codec/catalog/container.h"
-#include "codec/catalog/sniff.h"
-#include "codec/catalog/stream.h"
 #include "codec/values/verify.h"
+#include "codec/volume/container.h"
+#include "codec/volume/sniff.h"
+#include "codec/volume/stream.h"
 #include "fs/tree/tree.h"
 
 enum { SAMPLE_SIZE = 700, MAX_ENTRIES = 300 };
@@ -21,20 +21,20 @@ int memory_source(struct span bytes, struct source **out, struct error *err)
     return 0;
 }
 
-int catalog_from_memory(struct span bytes, struct read_rules rules, struct catalog **out,
-                        struct error *err)
+int volume_from_memory(struct span bytes, struct read_rules rules, struct volume **out,
+                       struct error *err)
 {
-    AUTO(catalog_free) struct catalog *catalog = NULL;
+    AUTO(volume_free) struct volume *volume = NULL;
     AUTO(builder_free) struct builder *builder = NULL;
     enum file_kind kind;
     uint64_t offset = 0;
-    TRY(catalog_new(&catalog, err));
-    TRY(memory_source(bytes, &catalog->source, err));
-    TRY(sniff_hurray(catalog->source, &kind, err));
-    TRY(builder_new(catalog, rules, &builder, err));
+    TRY(volume_new(&volume, err));
+    TRY(memory_source(bytes, &volume->source, err));
+    TRY(sniff_hurray(volume->source, &kind, err));
+    TRY(builder_new(volume, rules, &builder, err));
     TRY(kind == FILE_CONTAINER ? container_read(builder, err)
                                : stream_read(builder, &offset, true, err));
-    *out = TAKE(catalog);
+    *out = TAKE(volume);
     return 0;
 }
 
@@ -101,17 +101,17 @@ static int no_status(void *context, json_t *status, struct error *err)
     return json_put(status, "data_path", json_null(), err);
 }
 
-int exercise_catalog(struct catalog *catalog, uint32_t *digest, struct error *err)
+int exercise_volume(struct volume *volume, uint32_t *digest, struct error *err)
 {
     AUTO(tree_free) struct tree *tree = NULL;
     uint64_t views;
-    TRY(tree_new(catalog, &(struct tree_options){.status = no_status}, &tree, err));
+    TRY(tree_new(volume, &(struct tree_options){.status = no_status}, &tree, err));
     struct walk walk = {.tree = tree, .last_failure = err};
     TRY(walk_folder(&walk, ROOT_INODE, err));
     TRY(tree_lookup(tree, ROOT_INODE, ".views", &views, err));
     walk.entries = 0;
     TRY(walk_folder(&walk, views, err));
-    TRY(catalog_verify(catalog, &(struct verification){0}, err));
+    TRY(volume_verify(volume, &(struct verification){0}, err));
     *digest = walk.digest;
     return walk.failed ? -1 : 0;
 }

@@ -47,13 +47,13 @@ static void put_examples(struct bytes *stream)
 
 static int convert_and_read(const struct bytes *stream, uint32_t *digest, struct error *err)
 {
-    AUTO(catalog_free) struct catalog *first = NULL;
-    AUTO(catalog_free) struct catalog *second = NULL;
+    AUTO(volume_free) struct volume *first = NULL;
+    AUTO(volume_free) struct volume *second = NULL;
     AUTO_BYTES struct bytes container = {0};
     TRY(read_stream(stream, &first, err));
     TRY(write_again(first, false, &container, err));
     TRY(read_stream(&container, &second, err));
-    return exercise_catalog(second, digest, err);
+    return exercise_volume(second, digest, err);
 }
 
 static void no_failed_allocation_changes_a_result(void **state)

@@ -1,5 +1,5 @@
 /* Composites in a stream. */
-#include "codec/catalog/stream.h"
+#include "codec/volume/stream.h"
 #include "tests/unit/unit.h"
 
 enum { SIDE = 8, NO_ROLE = -1 };
@@ -46,15 +46,15 @@ static void put_member(struct bytes *stream, const struct box *box, int role)
 /* Empties the stream for the next case. */
 static int check(struct bytes *stream, struct error *err)
 {
-    AUTO(catalog_free) struct catalog *catalog = NULL;
-    int result = read_stream(stream, &catalog, err);
+    AUTO(volume_free) struct volume *volume = NULL;
+    int result = read_stream(stream, &volume, err);
     stream->size = 0;
     return result;
 }
 
 static void a_composite_is_one_item_and_may_nest(void **state)
 {
-    AUTO(catalog_free) struct catalog *catalog = NULL;
+    AUTO(volume_free) struct volume *volume = NULL;
     AUTO_BYTES struct bytes stream = {0};
     AUTO_BYTES struct bytes again = {0};
     struct error err;
@@ -66,13 +66,13 @@ static void a_composite_is_one_item_and_may_nest(void **state)
     put_member(&stream, &right, NO_ROLE);
     put_head(&stream, RULE_GROUP, 0);
     put_member(&stream, &left, NO_ROLE);
-    OK(read_stream(&stream, &catalog, &err));
+    OK(read_stream(&stream, &volume, &err));
 
-    assert_int_equal(catalog->count, 7); /* Flat, every descriptor is there. */
-    assert_true(catalog_find_key(catalog, span_of("000001/000000/000001"), &index) && index == 4);
-    assert_true(catalog_find_position(catalog, CATALOG_ROOT, 2, &index) && index == 6);
-    assert_false(catalog_find_position(catalog, CATALOG_ROOT, 3, &index));
-    OK(write_again(catalog, true, &again, &err));
+    assert_int_equal(volume->count, 7); /* Flat, every descriptor is there. */
+    assert_true(volume_find_key(volume, span_of("000001/000000/000001"), &index) && index == 4);
+    assert_true(volume_find_position(volume, VOLUME_ROOT, 2, &index) && index == 6);
+    assert_false(volume_find_position(volume, VOLUME_ROOT, 3, &index));
+    OK(write_again(volume, true, &again, &err));
     assert_true(span_equal(bytes_span(&again), bytes_span(&stream)));
 }
 
@@ -87,7 +87,7 @@ static void a_torn_composite_is_refused(void **state)
 
 static void a_composite_appears_with_its_last_byte(void **state)
 {
-    AUTO(catalog_free) struct catalog *catalog = NULL;
+    AUTO(volume_free) struct volume *volume = NULL;
     AUTO(builder_free) struct builder *builder = NULL;
     AUTO_BYTES struct bytes stream = {0};
     struct error err;
@@ -95,13 +95,13 @@ static void a_composite_appears_with_its_last_byte(void **state)
     put_head(&stream, RULE_PARTITION, 2);
     put_member(&stream, &left, NO_ROLE);
     put_member(&stream, &right, NO_ROLE);
-    OK(catalog_new(&catalog, &err));
-    OK(memory_source(bytes_span(&stream), &catalog->source, &err));
-    OK(builder_new(catalog, (struct read_rules){0}, &builder, &err));
+    OK(volume_new(&volume, &err));
+    OK(memory_source(bytes_span(&stream), &volume->source, &err));
+    OK(builder_new(volume, (struct read_rules){0}, &builder, &err));
     for (size_t size = 0; size <= stream.size; size++) {
-        catalog->source->size = size;
+        volume->source->size = size;
         OK(stream_read(builder, &offset, false, &err));
-        assert_int_equal(catalog->count, size == stream.size ? 3 : 0);
+        assert_int_equal(volume->count, size == stream.size ? 3 : 0);
     }
 }
 

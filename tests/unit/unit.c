@@ -85,38 +85,38 @@ int read_descriptor(struct span wire, struct descriptor *d, struct error *err)
     return descriptor_validate(d, err);
 }
 
-int read_stream(const struct bytes *stream, struct catalog **out, struct error *err)
+int read_stream(const struct bytes *stream, struct volume **out, struct error *err)
 {
-    return catalog_from_memory(bytes_span(stream), (struct read_rules){0}, out, err);
+    return volume_from_memory(bytes_span(stream), (struct read_rules){0}, out, err);
 }
 
 int read_values(const struct bytes *stream, struct bytes *out, struct error *err)
 {
-    AUTO(catalog_free) struct catalog *catalog = NULL;
+    AUTO(volume_free) struct volume *volume = NULL;
     AUTO(values_free) struct values *values = NULL;
     AUTO(regions_free) struct regions *regions = NULL;
     struct logical logical;
-    TRY(read_stream(stream, &catalog, err));
-    TRY(values_new(catalog, &values, err));
+    TRY(read_stream(stream, &volume, err));
+    TRY(values_new(volume, &values, err));
     TRY(values_describe(values, 0, &logical, err));
     TRY(regions_new(&regions, err));
     TRY(values_add_regions(values, 0, logical.type, regions, err));
     return source_append(&regions->source, regions->source.size, 0, out, err);
 }
 
-int write_again(const struct catalog *catalog, bool as_stream, struct bytes *out, struct error *err)
+int write_again(const struct volume *volume, bool as_stream, struct bytes *out, struct error *err)
 {
     AUTO(plan_free) struct plan *plan = NULL;
     AUTO(close) int fd = memfd_create("written", MFD_CLOEXEC);
     TRY(plan_new(!as_stream, &plan, err));
-    for (uint32_t index = 0; index < catalog->count; index++) {
-        const struct item *item = catalog_item(catalog, index);
+    for (uint32_t index = 0; index < volume->count; index++) {
+        const struct item *item = volume_item(volume, index);
         TRY(plan_add_item(plan, item_descriptor(item), item_name(item), err));
         for (unsigned i = 0; i < item->buffer_count; i++)
-            TRY(regions_add_range(plan->data, catalog->source, item_buffer(item, i).size,
+            TRY(regions_add_range(plan->data, volume->source, item_buffer(item, i).size,
                                   item_buffer(item, i).offset, err));
     }
-    TRY(catalog_write(plan->catalog, &(struct write_options){.stream = as_stream}, fd, err));
+    TRY(volume_write(plan->volume, &(struct write_options){.stream = as_stream}, fd, err));
     return read_file(path_of_fd(fd).text, GIB, out, err);
 }
 

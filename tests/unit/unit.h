@@ -33,11 +33,10 @@ void row_major(struct descriptor *d, uint8_t type, uint32_t rank, const uint64_t
 void put_tensor(struct bytes *stream, const struct descriptor *d, const struct span *buffers);
 /* Decodes and validates. */
 int read_descriptor(struct span wire, struct descriptor *d, struct error *err);
-int read_stream(const struct bytes *stream, struct catalog **out, struct error *err);
+int read_stream(const struct bytes *stream, struct volume **out, struct error *err);
 /* Appends the logical values of item 0. */
 int read_values(const struct bytes *stream, struct bytes *out, struct error *err);
-/* Writes a catalog, named for its positions if it becomes a container, and appends the result. */
-int write_again(const struct catalog *catalog, bool as_stream, struct bytes *out,
-                struct error *err);
+/* Writes a volume, named for its positions if it becomes a container, and appends the result. */
+int write_again(const struct volume *volume, bool as_stream, struct bytes *out, struct error *err);
 
 uint64_t next_random(uint64_t *state);

@@ -1,4 +1,4 @@
-#include "codec/catalog/stem.h"
+#include "codec/volume/stem.h"
 
 #include <stdio.h>
 
@@ -48,13 +48,13 @@ struct stem stem_of(const struct item *item)
     return stem;
 }
 
-void stem_path(const struct catalog *catalog, uint32_t index, struct bytes *out)
+void stem_path(const struct volume *volume, uint32_t index, struct bytes *out)
 {
-    const struct item *item = catalog_item(catalog, index);
-    if (item->parent != CATALOG_ROOT) {
-        stem_path(catalog, item->parent, out);
+    const struct item *item = volume_item(volume, index);
+    if (item->parent != VOLUME_ROOT) {
+        stem_path(volume, item->parent, out);
         bytes_printf(out, "%s/",
-                     catalog_item(catalog, item->parent)->flags & ITEM_DAMAGED ? TORN_SUFFIX : "");
+                     volume_item(volume, item->parent)->flags & ITEM_DAMAGED ? TORN_SUFFIX : "");
     }
     bytes_printf(out, "%s", stem_of(item).text);
 }
@@ -72,21 +72,20 @@ struct span stem_decode(struct span stem, uint8_t *name)
     return span_at(name, size);
 }
 
-static bool bears_stem(const struct catalog *catalog, uint32_t index, uint32_t parent,
+static bool bears_stem(const struct volume *volume, uint32_t index, uint32_t parent,
                        struct span stem)
 {
-    const struct item *item = catalog_item(catalog, index);
+    const struct item *item = volume_item(volume, index);
     return item->parent == parent && span_is(stem, stem_of(item).text);
 }
 
-bool stem_find(struct catalog *catalog, uint32_t parent, struct span stem, uint32_t *index)
+bool stem_find(struct volume *volume, uint32_t parent, struct span stem, uint32_t *index)
 {
     uint8_t name[MAX_STEM_SIZE];
     if (!stem.size || stem.size > MAX_STEM_SIZE)
         return false;
-    if (catalog_find_name(catalog, catalog_scope(catalog, parent), stem_decode(stem, name),
-                          index) &&
-        bears_stem(catalog, *index, parent, stem))
+    if (volume_find_name(volume, volume_scope(volume, parent), stem_decode(stem, name), index) &&
+        bears_stem(volume, *index, parent, stem))
         return true;
 
     /* The stem of an unnamed item is its position, and a stem that was cut ends in it. */
@@ -95,6 +94,6 @@ bool stem_find(struct catalog *catalog, uint32_t parent, struct span stem, uint3
         mark ? span_at(mark + 1, stem.size - (size_t)(mark + 1 - stem.data)) : stem;
     uint64_t position;
     return parse_number(digits, 10, &position) &&
-           catalog_find_position(catalog, parent, position, index) &&
-           bears_stem(catalog, *index, parent, stem);
+           volume_find_position(volume, parent, position, index) &&
+           bears_stem(volume, *index, parent, stem);
 }

@@ -1,4 +1,4 @@
-#include "fs/cli/settings.h"
+#include "fs/system/settings.h"
 
 #include <assert.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
-/* A catalog says which items exist and where their buffers lie in a source. Items are numbered in
- * pre-order and never change or move once they are published; a live catalog only gains more. */
+/* A volume says which items exist and where their buffers lie in a source. Items are numbered in
+ * pre-order and never change or move once they are published; a live volume only gains more. */
 #pragma once
 
 #include "codec/base/hash.h"
@@ -7,7 +7,7 @@
 #include "codec/source/source.h"
 
 /* The parent of the top-level items. One more than it is item 0, as for any parent. */
-#define CATALOG_ROOT UINT32_MAX
+#define VOLUME_ROOT UINT32_MAX
 
 enum { MAX_ITEMS = 1 << 24, ITEMS_PER_CHUNK = 1 << 12, MAX_NAME_SIZE = UINT16_MAX };
 enum { DEFAULT_MAX_DEPTH = 64, HIGHEST_MAX_DEPTH = 256 };
@@ -31,9 +31,9 @@ struct item {
     uint8_t alignment_bits; /* Each further buffer starts at a multiple of 2 to this power. */
 };
 
-enum catalog_format { FORMAT_STREAM, FORMAT_CONTAINER, FORMAT_REMOTE };
+enum volume_format { FORMAT_STREAM, FORMAT_CONTAINER, FORMAT_REMOTE };
 
-/* Whatever adds items after the catalog was opened. */
+/* Whatever adds items after the volume was opened. */
 struct feed {
     /* Optional: tries to add the top-level item of this name. Its absence is no failure. */
     int (*demand)(struct feed *, struct span name, struct error *);
@@ -41,7 +41,7 @@ struct feed {
     void (*close)(struct feed *); /* NULL if it is part of the source. */
 };
 
-struct catalog {
+struct volume {
     struct source *source;
     bool in_place; /* Offsets in the source are offsets in the user's own file. */
     int64_t modified;
@@ -50,7 +50,7 @@ struct catalog {
     atomic_bool growing;
     const char *advice; /* For the user, or NULL. */
     _Atomic uint32_t count;
-    _Atomic enum catalog_format format; /* A pipe shows late that it holds a container. */
+    _Atomic enum volume_format format; /* A pipe shows late that it holds a container. */
 
     /* A feed may set these late, so they are read under the mutex or before it starts. */
     pthread_mutex_t mutex;
@@ -64,25 +64,25 @@ struct catalog {
     struct item *chunks[MAX_ITEMS / ITEMS_PER_CHUNK];
 };
 
-int catalog_new(struct catalog **out, struct error *err);
+int volume_new(struct volume **out, struct error *err);
 /* Closes its feed and its source too. */
-void catalog_free(struct catalog *catalog);
-DEFINE_AUTO(catalog_free)
+void volume_free(struct volume *volume);
+DEFINE_AUTO(volume_free)
 
-static inline struct item *catalog_item(const struct catalog *catalog, uint32_t index)
+static inline struct item *volume_item(const struct volume *volume, uint32_t index)
 {
-    return &catalog->chunks[index / ITEMS_PER_CHUNK][index % ITEMS_PER_CHUNK];
+    return &volume->chunks[index / ITEMS_PER_CHUNK][index % ITEMS_PER_CHUNK];
 }
 
-static inline uint32_t catalog_end(const struct catalog *catalog, uint32_t parent)
+static inline uint32_t volume_end(const struct volume *volume, uint32_t parent)
 {
-    return parent == CATALOG_ROOT ? catalog->count : catalog_item(catalog, parent)->end;
+    return parent == VOLUME_ROOT ? volume->count : volume_item(volume, parent)->end;
 }
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): `member` is declared here. */
-#define CATALOG_EACH_MEMBER(catalog, parent, member)                                               \
-    for (uint32_t member = (parent) + 1; member < catalog_end(catalog, parent);                    \
-         member = catalog_item(catalog, member)->end)
+#define VOLUME_EACH_MEMBER(volume, parent, member)                                                 \
+    for (uint32_t member = (parent) + 1; member < volume_end(volume, parent);                      \
+         member = volume_item(volume, member)->end)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline struct span item_descriptor(const struct item *item)
@@ -105,22 +105,22 @@ uint64_t item_data_size(const struct item *item);
 /* Cannot fail: it worked when the item was added. */
 void item_decode(const struct item *item, struct descriptor *d);
 
-struct span catalog_kv(struct catalog *catalog);
+struct span volume_kv(struct volume *volume);
 /* Names are unique within a scope: the nearest folder around `parent`, or the root. */
-uint32_t catalog_scope(const struct catalog *catalog, uint32_t parent);
-bool catalog_find_name(struct catalog *catalog, uint32_t scope, struct span name, uint32_t *index);
-bool catalog_find_position(const struct catalog *catalog, uint32_t parent, uint64_t position,
-                           uint32_t *index);
+uint32_t volume_scope(const struct volume *volume, uint32_t parent);
+bool volume_find_name(struct volume *volume, uint32_t scope, struct span name, uint32_t *index);
+bool volume_find_position(const struct volume *volume, uint32_t parent, uint64_t position,
+                          uint32_t *index);
 
 /* Appends an item's key: its name, or else its parent's key and its position ("000001/000000"),
  * after the names of the folders around it. */
-void catalog_key(const struct catalog *catalog, uint32_t index, struct bytes *out);
-/* The reverse, for a catalog without folders. */
-bool catalog_find_key(struct catalog *catalog, struct span key, uint32_t *index);
+void volume_key(const struct volume *volume, uint32_t index, struct bytes *out);
+/* The reverse, for a volume without folders. */
+bool volume_find_key(struct volume *volume, struct span key, uint32_t *index);
 /* Puts the item's key before an error. Worth -1. */
-int catalog_blame(const struct catalog *catalog, uint32_t index, struct error *err);
+int volume_blame(const struct volume *volume, uint32_t index, struct error *err);
 
 /* For the builder: looks among the first `limit` items, published or not. */
-bool catalog_find_name_below(struct catalog *catalog, uint32_t scope, struct span name,
-                             uint32_t limit, uint32_t *index);
-int catalog_register_name(struct catalog *catalog, uint32_t index, struct error *err);
+bool volume_find_name_below(struct volume *volume, uint32_t scope, struct span name, uint32_t limit,
+                            uint32_t *index);
+int volume_register_name(struct volume *volume, uint32_t index, struct error *err);

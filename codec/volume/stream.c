@@ -1,4 +1,4 @@
-#include "codec/catalog/stream.h"
+#include "codec/volume/stream.h"
 
 /* Saves a read for each of many small tensors. */
 struct window {
@@ -57,7 +57,7 @@ static int read_tensor(struct builder *builder, struct window *window, uint64_t 
 
 int stream_read(struct builder *builder, uint64_t *offset, bool final, struct error *err)
 {
-    struct window window = {.source = builder->catalog->source};
+    struct window window = {.source = builder->volume->source};
     int result = 0;
     window.limit = window.source->size;
     for (uint64_t before = UINT64_MAX;

@@ -1,7 +1,7 @@
 /* The HRRYFILE container: a header, tensors, a KV section, an index and a trailer. */
 #pragma once
 
-#include "codec/catalog/builder.h"
+#include "codec/volume/builder.h"
 
 #define CONTAINER_MAGIC "HRRYFILE"
 #define MAX_INDEX_SIZE GIB
@@ -16,5 +16,5 @@ enum {
 
 enum { CONTAINER_HAS_KV = 1 << 0, CONTAINER_SORTED = 1 << 1, CONTAINER_HAS_CRC = 1 << 2 };
 
-/* Reads all of the catalog's source, which starts with the magic. */
+/* Reads all of the volume's source, which starts with the magic. */
 int container_read(struct builder *builder, struct error *err);

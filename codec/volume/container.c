@@ -1,8 +1,8 @@
-#include "codec/catalog/container.h"
+#include "codec/volume/container.h"
 
 #include "codec/base/parallel.h"
 #include "codec/base/sort.h"
-#include "codec/catalog/kv.h"
+#include "codec/volume/kv.h"
 
 enum { SMALLEST_ENTRY = 2 + 1 + 32, BATCH_READS = 256 };
 #define BATCH_SIZE (8 * MIB)
@@ -95,7 +95,7 @@ static int check_section(const struct container *c, const char *name, struct ext
 /* The trailer decides whether there is one: the reference writer never sets the flag. */
 static int read_kv(struct container *c, struct extent kv, struct extent index, struct error *err)
 {
-    struct catalog *catalog = c->builder->catalog;
+    struct volume *volume = c->builder->volume;
     if (!kv.offset && !kv.size)
         return expect(c, !(c->flags & CONTAINER_HAS_KV),
                       "the header announces a KV section, but there is none", err);
@@ -104,13 +104,13 @@ static int read_kv(struct container *c, struct extent kv, struct extent index, s
             "the KV section overlaps the index");
     c->region_end = min_u64(c->region_end, kv.offset);
 
-    uint8_t *section = arena_take(&catalog->arena, kv.size);
+    uint8_t *section = arena_take(&volume->arena, kv.size);
     if (!section)
         return fail_memory(err);
     TRY(source_read(c->source, section, kv.size, kv.offset, err));
     TRY(kv_validate(span_at(section, kv.size), err));
-    LOCK(&catalog->mutex);
-    catalog->kv = span_at(section, kv.size);
+    LOCK(&volume->mutex);
+    volume->kv = span_at(section, kv.size);
     return 0;
 }
 
@@ -282,16 +282,16 @@ static int read_items(struct container *c, struct batch *batch, struct error *er
 
 int container_read(struct builder *builder, struct error *err)
 {
-    struct catalog *catalog = builder->catalog;
-    struct container c = {.builder = builder, .source = catalog->source};
-    struct batch batch = {.source = catalog->source};
+    struct volume *volume = builder->volume;
+    struct container c = {.builder = builder, .source = volume->source};
+    struct batch batch = {.source = volume->source};
     bool failed = read_header(&c, err) || read_sections(&c, err) || sort_entries(&c, err) ||
                   read_items(&c, &batch, err);
     bytes_free(&batch.bytes);
     bytes_free(&c.index);
     free(c.order);
-    LOCK(&catalog->mutex);
-    catalog->format = FORMAT_CONTAINER;
-    catalog->container_minor = c.minor;
+    LOCK(&volume->mutex);
+    volume->format = FORMAT_CONTAINER;
+    volume->container_minor = c.minor;
     return failed ? -1 : 0;
 }

@@ -1,15 +1,15 @@
-#include "codec/catalog/live.h"
+#include "codec/volume/live.h"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/inotify.h>
 
-#include "codec/catalog/container.h"
-#include "codec/catalog/sniff.h"
-#include "codec/catalog/stream.h"
 #include "codec/source/file.h"
 #include "codec/source/growing.h"
 #include "codec/source/zstd.h"
+#include "codec/volume/container.h"
+#include "codec/volume/sniff.h"
+#include "codec/volume/stream.h"
 
 #define PIECE MIB
 #define FIRST_LOOK_MS 250 /* How long opening waits to see whether the bytes are Hurray at all. */
@@ -17,7 +17,7 @@
 
 struct live {
     struct feed feed;
-    struct catalog *catalog;
+    struct volume *volume;
     struct builder *builder;
     int input; /* The pipe, or an inotify descriptor. */
     uint64_t limit;
@@ -29,13 +29,13 @@ struct live {
     pthread_t thread;
     bool started;
     atomic_bool closing;
-    struct error outcome; /* Valid once the catalog has stopped growing. */
+    struct error outcome; /* Valid once the volume has stopped growing. */
 };
 
 /* Adds the items that the bytes so far complete. */
 static int advance(struct live *live, bool final, struct error *err)
 {
-    struct source *source = live->catalog->source;
+    struct source *source = live->volume->source;
     if (!live->sniffed && source->size < DESCRIPTOR_PREFIX_SIZE && !final)
         return 0;
     if (!live->sniffed)
@@ -49,7 +49,7 @@ static int advance(struct live *live, bool final, struct error *err)
 static int spool(void *context, struct span piece, struct error *err)
 {
     struct live *live = context;
-    struct source *source = live->catalog->source;
+    struct source *source = live->volume->source;
     struct span fitting = span_at(piece.data, min_u64(piece.size, live->limit - source->size));
     uint64_t wanted = source->size + piece.size;
     if (write_at(source->fd, fitting, source->size, err) != 0)
@@ -94,7 +94,7 @@ static int pump_pipe(struct live *live, struct error *err)
 
 static int catch_up(struct live *live, struct error *err)
 {
-    TRY(growing_source_catch_up(live->catalog->source, err));
+    TRY(growing_source_catch_up(live->volume->source, err));
     TRY(advance(live, false, err));
     REQUIRE(live->kind == FILE_STREAM, err,
             "a container cannot be followed, as its index comes last; mount it without 'follow'");
@@ -123,7 +123,7 @@ static void run(struct live *live)
         builder_finish(live->builder, &ignored);
     close_at_exit(&live->input); /* So that the producer learns of it. */
     live->input = -1;
-    live->catalog->growing = false;
+    live->volume->growing = false;
 }
 
 static void *run_in_background(void *argument)
@@ -137,13 +137,13 @@ static void *run_in_background(void *argument)
 static int live_describe(struct feed *feed, json_t *status, struct error *err)
 {
     struct live *live = (struct live *)feed;
-    bool open = live->catalog->growing;
+    bool open = live->volume->growing;
     int code = open ? 0 : live->outcome.code;
     bool full = code == ENOSPC || code == EDQUOT || code == EFBIG;
     const char *state = open ? "open" : full ? "out_of_space" : code ? "torn" : "ended";
     return json_put(status, "stream",
                     json_pack("{ss so ss*}", "state", state, "bytes",
-                              json_from_u64(live->catalog->source->size), "error",
+                              json_from_u64(live->volume->source->size), "error",
                               code ? live->outcome.text : NULL),
                     err);
 }
@@ -159,16 +159,16 @@ static void live_close(struct feed *feed)
     free(live);
 }
 
-/* The catalog owns the result from here on. */
-static int live_new(struct catalog *catalog, struct read_rules rules, struct live **out,
+/* The volume owns the result from here on. */
+static int live_new(struct volume *volume, struct read_rules rules, struct live **out,
                     struct error *err)
 {
     NEW(*out, 1, err);
     **out = (struct live){
-        .feed = {.describe = live_describe, .close = live_close}, .catalog = catalog, .input = -1};
-    catalog->feed = &(*out)->feed;
-    catalog->growing = true;
-    return builder_new(catalog, rules, &(*out)->builder, err);
+        .feed = {.describe = live_describe, .close = live_close}, .volume = volume, .input = -1};
+    volume->feed = &(*out)->feed;
+    volume->growing = true;
+    return builder_new(volume, rules, &(*out)->builder, err);
 }
 
 static int start(struct live *live, struct error *err)
@@ -178,43 +178,43 @@ static int start(struct live *live, struct error *err)
     return 0;
 }
 
-int live_read_pipe(struct catalog *catalog, int fd, const struct open_options *options,
+int live_read_pipe(struct volume *volume, int fd, const struct open_options *options,
                    struct error *err)
 {
     AUTO(close) int input = fd;
     struct live *live;
     int spool_fd;
-    TRY(live_new(catalog, options->rules, &live, err));
+    TRY(live_new(volume, options->rules, &live, err));
     live->input = take_fd(&input);
     live->pump = pump_pipe;
     fcntl(live->input, F_SETPIPE_SZ, (int)PIECE);
     TRY(cache_open_spool(&options->cache, &spool_fd, &live->limit, err));
-    TRY(file_source_adopt(spool_fd, FILE_PRIVATE, &catalog->source, err));
+    TRY(file_source_adopt(spool_fd, FILE_PRIVATE, &volume->source, err));
 
     if (!options->live) {
         run(live);
     } else {
         TRY(start(live, err));
         for (uint64_t until = clock_ms() + FIRST_LOOK_MS;
-             catalog->growing && !catalog->count && clock_ms() < until;)
+             volume->growing && !volume->count && clock_ms() < until;)
             TRY(wait_ms(2, err));
-        if (catalog->growing || catalog->count)
+        if (volume->growing || volume->count)
             return 0;
     }
     *err = live->outcome;
     return err->code ? -1 : 0;
 }
 
-int live_follow_file(struct catalog *catalog, int fd, const struct open_options *options,
+int live_follow_file(struct volume *volume, int fd, const struct open_options *options,
                      struct error *err)
 {
     struct live *live;
-    TRY(growing_source_adopt(fd, &catalog->source, err));
-    TRY(live_new(catalog, options->rules, &live, err));
+    TRY(growing_source_adopt(fd, &volume->source, err));
+    TRY(live_new(volume, options->rules, &live, err));
 
     live->pump = pump_file;
     live->input = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
-    inotify_add_watch(live->input, path_of_fd(catalog->source->fd).text, IN_MODIFY);
+    inotify_add_watch(live->input, path_of_fd(volume->source->fd).text, IN_MODIFY);
     TRY(catch_up(live, err));
     return start(live, err);
 }

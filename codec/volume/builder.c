@@ -1,4 +1,4 @@
-#include "codec/catalog/builder.h"
+#include "codec/volume/builder.h"
 
 #include "codec/format/layout.h"
 
@@ -8,11 +8,11 @@ struct open_item {
     struct composite_check check; /* Unused for a folder. */
 };
 
-int builder_new(struct catalog *catalog, struct read_rules rules, struct builder **out,
+int builder_new(struct volume *volume, struct read_rules rules, struct builder **out,
                 struct error *err)
 {
     NEW(*out, 1, err);
-    (*out)->catalog = catalog;
+    (*out)->volume = volume;
     (*out)->rules = rules;
     if (!rules.max_depth)
         (*out)->rules.max_depth = DEFAULT_MAX_DEPTH;
@@ -48,7 +48,7 @@ uint32_t builder_next_place(const struct builder *builder, uint32_t *position)
 {
     const struct open_item *parent = innermost(builder);
     *position = parent ? parent->members : builder->top_level;
-    return parent ? parent->index : CATALOG_ROOT;
+    return parent ? parent->index : VOLUME_ROOT;
 }
 
 int builder_tolerate(struct builder *builder, struct error *err)
@@ -57,20 +57,20 @@ int builder_tolerate(struct builder *builder, struct error *err)
         return -1;
     if (builder->rules.report)
         builder->rules.report(builder->rules.context, err);
-    LOCK(&builder->catalog->mutex);
-    if (!builder->catalog->damage.code)
-        builder->catalog->damage = *err;
+    LOCK(&builder->volume->mutex);
+    if (!builder->volume->damage.code)
+        builder->volume->damage = *err;
     return 0;
 }
 
 /* `culprit` breaks a rule, and `victim` is damaged by that. */
 static int damage(struct builder *builder, uint32_t culprit, uint32_t victim, struct error *err)
 {
-    catalog_blame(builder->catalog, culprit, err);
+    volume_blame(builder->volume, culprit, err);
     if (builder->rules.permissive) /* Otherwise the reader adds the place. */
         error_prefix(err, "before byte %" PRIu64,
-                     catalog_item(builder->catalog, culprit)->data_offset);
-    catalog_item(builder->catalog, victim)->flags |= ITEM_DAMAGED | ITEM_OPAQUE;
+                     volume_item(builder->volume, culprit)->data_offset);
+    volume_item(builder->volume, victim)->flags |= ITEM_DAMAGED | ITEM_OPAQUE;
     return builder_tolerate(builder, err);
 }
 
@@ -79,17 +79,17 @@ static void settle(struct builder *builder, const struct item *item)
 {
     const struct open_item *parent = open_composite(builder);
     if (parent)
-        catalog_item(builder->catalog, parent->index)->flags |= item->flags & ITEM_OPAQUE;
+        volume_item(builder->volume, parent->index)->flags |= item->flags & ITEM_OPAQUE;
     if (parent && item->flags & ITEM_DAMAGED &&
         (item->flags & ITEM_COMPOSITE || parent->check.rule != RULE_GROUP))
-        catalog_item(builder->catalog, parent->index)->flags |= ITEM_DAMAGED;
+        volume_item(builder->volume, parent->index)->flags |= ITEM_DAMAGED;
     if (!builder->open.size)
-        builder->catalog->count = builder->count;
+        builder->volume->count = builder->count;
 }
 
 static void pop(struct builder *builder)
 {
-    struct item *item = catalog_item(builder->catalog, innermost(builder)->index);
+    struct item *item = volume_item(builder->volume, innermost(builder)->index);
     item->end = builder->count;
     builder->open.size -= sizeof(struct open_item);
     builder->depth -= builder->depth > 0;
@@ -117,26 +117,26 @@ static bool has_no_values(const struct descriptor *d)
 
 static int store(struct builder *builder, const struct new_item *new, struct error *err)
 {
-    struct catalog *catalog = builder->catalog;
+    struct volume *volume = builder->volume;
     const struct descriptor *d = &builder->descriptor;
     const struct open_item *parent = innermost(builder);
     REQUIRE(builder->count < MAX_ITEMS, err, "there are more items than the limit of %d",
             MAX_ITEMS);
     REQUIRE(new->name.size <= MAX_NAME_SIZE, err, "a name is longer than the limit of %d bytes",
             MAX_NAME_SIZE);
-    if (!catalog->chunks[builder->count / ITEMS_PER_CHUNK])
-        NEW_RAW(catalog->chunks[builder->count / ITEMS_PER_CHUNK], ITEMS_PER_CHUNK, err);
-    uint8_t *bytes = arena_take(&catalog->arena, new->descriptor.size + new->name.size);
+    if (!volume->chunks[builder->count / ITEMS_PER_CHUNK])
+        NEW_RAW(volume->chunks[builder->count / ITEMS_PER_CHUNK], ITEMS_PER_CHUNK, err);
+    uint8_t *bytes = arena_take(&volume->arena, new->descriptor.size + new->name.size);
     if (!bytes)
         return fail_memory(err);
     memcpy(bytes, new->descriptor.data, new->descriptor.size);
     if (new->name.size)
         memcpy(bytes + new->descriptor.size, new->name.data, new->name.size);
 
-    *catalog_item(catalog, builder->count) = (struct item){
+    *volume_item(volume, builder->count) = (struct item){
         .bytes = bytes,
         .data_offset = new->data_offset,
-        .parent = parent ? parent->index : CATALOG_ROOT,
+        .parent = parent ? parent->index : VOLUME_ROOT,
         .position = next_position(builder),
         .end = builder->count + 1,
         .descriptor_size = (uint32_t) new->descriptor.size,
@@ -154,16 +154,16 @@ static int store(struct builder *builder, const struct new_item *new, struct err
 /* In permissive mode the second bearer of a name loses it, and goes by its position. */
 static int claim_name(struct builder *builder, uint32_t index, struct error *err)
 {
-    struct catalog *catalog = builder->catalog;
-    struct item *item = catalog_item(catalog, index);
+    struct volume *volume = builder->volume;
+    struct item *item = volume_item(volume, index);
     uint32_t other;
     if (!item->name_size)
         return 0;
-    if (!catalog_find_name_below(catalog, catalog_scope(catalog, item->parent), item_name(item),
-                                 index, &other))
-        return catalog_register_name(catalog, index, err);
+    if (!volume_find_name_below(volume, volume_scope(volume, item->parent), item_name(item), index,
+                                &other))
+        return volume_register_name(volume, index, err);
     error_set(err, EBADMSG, "two items have this name");
-    catalog_blame(catalog, index, err);
+    volume_blame(volume, index, err);
     item->name_size = 0;
     return builder_tolerate(builder, err);
 }
@@ -175,7 +175,7 @@ static int push(struct builder *builder, uint32_t index, struct error *err)
         return fail_memory(err);
     open->index = index;
     open->members = 0;
-    composite_begin(&open->check, &builder->descriptor, builder->catalog->seed);
+    composite_begin(&open->check, &builder->descriptor, builder->volume->seed);
     return 0;
 }
 
@@ -200,7 +200,7 @@ int builder_add(struct builder *builder, const struct new_item *item, struct err
         TRY(push(builder, index, err));
         builder->depth++;
     } else {
-        settle(builder, catalog_item(builder->catalog, index));
+        settle(builder, volume_item(builder->volume, index));
     }
     return close_composites(builder, false, err);
 }
@@ -233,7 +233,7 @@ int builder_open_folder(struct builder *builder, struct span name, struct error 
     d->composite.rule = RULE_GROUP;
     TRY(descriptor_encode(d, &head, err));
     TRY(store(builder, &(struct new_item){.descriptor = bytes_span(&head), .name = name}, err));
-    catalog_item(builder->catalog, index)->flags |= ITEM_FOLDER;
+    volume_item(builder->volume, index)->flags |= ITEM_FOLDER;
     TRY(claim_name(builder, index, err));
     return push(builder, index, err);
 }
@@ -253,9 +253,9 @@ int builder_finish(struct builder *builder, struct error *err)
 
 void builder_abandon(struct builder *builder)
 {
-    if (builder->count > builder->catalog->count)
-        builder->top_level = catalog_item(builder->catalog, builder->catalog->count)->position;
-    builder->count = builder->catalog->count;
+    if (builder->count > builder->volume->count)
+        builder->top_level = volume_item(builder->volume, builder->volume->count)->position;
+    builder->count = builder->volume->count;
     builder->depth = 0;
     bytes_free(&builder->open);
 }

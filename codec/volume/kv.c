@@ -1,4 +1,4 @@
-#include "codec/catalog/kv.h"
+#include "codec/volume/kv.h"
 
 #include "codec/base/hash.h"
 

@@ -1,7 +1,7 @@
-#include "codec/catalog/sniff.h"
+#include "codec/volume/sniff.h"
 
-#include "codec/catalog/container.h"
 #include "codec/source/zstd.h"
+#include "codec/volume/container.h"
 
 static const struct {
     const char *magic;

@@ -1,10 +1,10 @@
-/* Every reader fills its catalog through a builder, which binds members to their heads, applies
+/* Every reader fills its volume through a builder, which binds members to their heads, applies
  * every structural rule, and publishes a top-level item only when it is whole. One thread at a
  * time may use it. */
 #pragma once
 
-#include "codec/catalog/catalog.h"
 #include "codec/format/composite.h"
+#include "codec/volume/volume.h"
 
 struct read_rules {
     bool permissive;
@@ -15,7 +15,7 @@ struct read_rules {
 };
 
 struct builder {
-    struct catalog *catalog;
+    struct volume *volume;
     struct read_rules rules;
     uint32_t count;               /* Items added, published or not. */
     uint32_t top_level;           /* Positions used at the top. */
@@ -24,7 +24,7 @@ struct builder {
     struct descriptor descriptor; /* Of the item that was added last. */
 };
 
-int builder_new(struct catalog *catalog, struct read_rules rules, struct builder **out,
+int builder_new(struct volume *volume, struct read_rules rules, struct builder **out,
                 struct error *err);
 void builder_free(struct builder *builder);
 DEFINE_AUTO(builder_free)
