@@ -5,6 +5,7 @@ net_lib = static_library(
         'client/download.c',
         'client/whole.c',
         'client/get_put.c',
+        'client/listing.c',
         'client/peer.c',
         'client/ranges.c',
         'http/http.c',

@@ -34,6 +34,13 @@ static struct span span_advance(struct span *span, size_t size)
     return head;
 }
 
+bool span_has_suffix(struct span name, const char *suffix)
+{
+    size_t size = strlen(suffix);
+    return name.size >= size &&
+           strncasecmp((const char *)name.data + name.size - size, suffix, size) == 0;
+}
+
 bool span_skip(struct span *span, const char *prefix)
 {
     size_t size = strlen(prefix);
@@ -155,8 +162,9 @@ void bytes_printf(struct bytes *bytes, const char *format, ...)
 uint8_t *arena_take(struct arena *arena, size_t size)
 {
     if (size > arena->room || !arena->next) {
-        /* Most arenas hold one small thing, so the first chunk is no larger than it must be. */
-        size_t chunk_size = max_u64(size, arena->next ? 64 * KIB : 1);
+        /* Most arenas hold one small thing, so chunks start small. */
+        size_t count = LIST_COUNT(uint8_t *, &arena->chunks);
+        size_t chunk_size = max_u64(size, count ? 256U << min_u64(count, 8) : 1);
         uint8_t *chunk = malloc(chunk_size);
         if (chunk)
             LIST_ADD(&arena->chunks, chunk);

@@ -27,6 +27,8 @@ bool span_equal(struct span a, struct span b);
 int span_compare(struct span a, struct span b);
 bool span_is(struct span span, const char *text);
 bool span_ends_with(struct span span, const char *suffix);
+/* The same for a file name, in either case. */
+bool span_has_suffix(struct span name, const char *suffix);
 /* Removes `prefix` if the span starts with it. */
 bool span_skip(struct span *span, const char *prefix);
 /* Removes the text up to the first `separator` (or all of it) with the separator; returns it. */

@@ -185,7 +185,7 @@ void map_remove(struct map *map, struct map_entry *entry)
 
 void map_free(struct map *map, void (*destroy)(void *record))
 {
-    for (size_t i = 0; i < map->capacity; i++)
+    for (size_t i = 0; destroy && i < map->capacity; i++)
         for (struct map_entry *entry = map->buckets[i], *next; entry; entry = next) {
             next = entry->next;
             destroy(entry);

@@ -77,6 +77,19 @@ struct short_text path_of_fd(int fd)
     return path;
 }
 
+bool real_path_of_fd(int fd, char path[PATH_MAX])
+{
+    ssize_t size = readlink(path_of_fd(fd).text, path, PATH_MAX - 1);
+    path[size < 0 ? 0 : size] = '\0';
+    return size > 0;
+}
+
+bool path_is_within(const char *path, const char *folder)
+{
+    struct span rest = span_of(path);
+    return span_skip(&rest, folder) && (!rest.size || *rest.data == '/' || !folder[1]);
+}
+
 const char *path_basename(const char *path)
 {
     const char *slash = strrchr(path, '/');

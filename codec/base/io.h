@@ -16,6 +16,10 @@ int read_file(const char *path, uint64_t limit, struct bytes *out, struct error 
 PRINTF_LIKE(3) int path_format(char path[PATH_MAX], struct error *err, const char *format, ...);
 /* The name under /proc by which an open file can be opened again. */
 struct short_text path_of_fd(int fd);
+/* Where an open file is now, without links. Returns false, and sets errno, if nothing tells. */
+bool real_path_of_fd(int fd, char path[PATH_MAX]);
+/* Whether `path` is `folder` or lies under it. Both are real paths. */
+bool path_is_within(const char *path, const char *folder);
 const char *path_basename(const char *path);
 
 /* A private file without a name in `folder`; NULL stands for $TMPDIR or /var/tmp. */

@@ -105,6 +105,13 @@ int json_put(json_t *object, const char *key, json_t *value, struct error *err)
     return json_object_set_new_nocheck(object, key, value) ? fail_memory(err) : 0;
 }
 
+int json_put_name(json_t **object, const char *key, json_t *value, struct error *err)
+{
+    if (!*object)
+        *object = json_object();
+    return json_object_set_new_nocheck(*object, key, value) ? fail_memory(err) : 0;
+}
+
 int json_push(json_t *array, json_t *value, struct error *err)
 {
     return json_array_append_new(array, value) ? fail_memory(err) : 0;

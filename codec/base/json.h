@@ -27,6 +27,8 @@ struct span json_span(const json_t *json);
 /* These take over `value`, and fail if it or the container is NULL. */
 int json_put(json_t *object, const char *key, json_t *value, struct error *err);
 int json_push(json_t *array, json_t *value, struct error *err);
+/* For a key that is a file's name, and so need not be UTF-8. Makes the object if it is NULL. */
+int json_put_name(json_t **object, const char *key, json_t *value, struct error *err);
 
 /* Appends `json` and a newline: on one line, or indented with arrays of scalars kept on one. */
 int json_write(const json_t *json, bool indented, struct bytes *out, struct error *err);

@@ -1,8 +1,7 @@
 /* A dense tensor as another format stores it. */
 #pragma once
 
-#include "codec/format/descriptor.h"
-#include "codec/source/source.h"
+#include "codec/volume/builder.h"
 
 struct foreign_tensor {
     const struct dtype *type; /* A bool takes a byte; other sub-byte types are packed. */
@@ -18,3 +17,8 @@ static inline uint64_t foreign_size(const struct foreign_tensor *tensor)
     uint64_t bits = tensor->type->kind == KIND_BOOL ? 8 : tensor->type->bits;
     return packed_size(bits, size_product(tensor->shape, tensor->rank));
 }
+
+/* Adds a tensor of the builder's source. One that Hurray stores otherwise is converted as it is
+ * read. */
+int foreign_add(struct builder *builder, struct span name, const struct foreign_tensor *tensor,
+                struct error *err);

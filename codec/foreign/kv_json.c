@@ -47,6 +47,8 @@ int kv_render(struct span section, json_t *object, struct error *err)
     struct kv_entry entry;
     for (struct cursor entries = kv_begin(section); kv_next(&entries, &entry);) {
         const char *key = (const char *)entry.key.data;
+        if (kv_is_own(&entry))
+            continue;
         if (json_object_setn_new(values, key, entry.key.size, entry_json(&entry)) ||
             json_object_setn_new(
                 types, key, entry.key.size,

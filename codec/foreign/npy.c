@@ -1,71 +1,135 @@
 #include "codec/foreign/npy.h"
 
-#include <ctype.h>
+#include "codec/foreign/literal.h"
+#include "codec/readers/table.h"
 
 #define MAGIC "\x93NUMPY"
 #define MAX_HEADER_SIZE MIB
 
-/* The header is a Python dict. This reads just the literals that one for a plain array holds. */
-static bool accept(struct span *text, const char *token)
+/* What else NumPy calls each type, on a 64-bit Linux. Hurray's own names are NumPy's too. */
+static const struct {
+    const char *code, *names;
+} other_names[] = {
+    {"b1", "? bool_ bool8"},
+    {"i1", "b byte"},
+    {"u1", "B ubyte"},
+    {"i2", "h short"},
+    {"u2", "H ushort"},
+    {"i4", "i intc"},
+    {"u4", "I uintc"},
+    {"i8", "l q n p int int_ long longlong intp"},
+    {"u8", "L Q N P uint ulong ulonglong uintp"},
+    {"f2", "e half"},
+    {"f4", "f single"},
+    {"f8", "d float float_ double"},
+    {"c8", "F csingle"},
+    {"c16", "D complex complex_ cdouble"},
+};
+
+static struct span code_of(struct span name)
 {
-    while (text->size && isspace(*text->data))
-        *text = span_at(text->data + 1, text->size - 1);
-    return span_skip(text, token);
+    for (size_t i = 0; i < COUNT_OF(other_names); i++)
+        for (struct span names = span_of(other_names[i].names); names.size;)
+            if (span_equal(span_split(&names, ' '), name))
+                return span_of(other_names[i].code);
+    return name;
 }
 
-static bool accept_string(struct span *text, struct span *value)
+static int find_type(struct span name, struct foreign_tensor *tensor, struct error *err)
 {
-    bool single = accept(text, "'");
-    if (!single && !accept(text, "\""))
-        return false;
-    *value = span_split(text, single ? '\'' : '"');
-    return true;
-}
-
-static int parse_type(struct span *text, struct foreign_tensor *tensor, struct error *err)
-{
-    struct span name;
-    REQUIRE(accept_string(text, &name), err,
-            "a structured array is not a tensor; save each field as an array of its own");
     struct span code = name;
-    tensor->big_endian = span_skip(&code, ">");
-    if (!tensor->big_endian && !span_skip(&code, "<") && !span_skip(&code, "|"))
+    bool big_endian = span_skip(&code, ">");
+    if (!big_endian && !span_skip(&code, "<") && !span_skip(&code, "|"))
         span_skip(&code, "=");
-    REQUIRE(!span_is(code, "O"), err,
+    REQUIRE(!span_is(code, "O") && !span_is(code, "object"), err,
             "an object array holds pickled Python objects, not a tensor; convert it to a numeric "
             "dtype");
-    for (size_t i = 0; (tensor->type = dtype_at(i)); i++)
-        if (tensor->type->numpy && span_is(code, tensor->type->numpy + 1))
+    code = code_of(code);
+    for (size_t i = 0; (tensor->type = dtype_at(i)); i++) {
+        const struct dtype *type = tensor->type;
+        bool is_numpys = type->numpy && (type->bits >= 8 || type->kind == KIND_BOOL);
+        tensor->big_endian = big_endian && type->bits > 8;
+        if (is_numpys && (span_is(code, type->numpy + 1) || span_is(code, type->name)))
             return 0;
+    }
     return fail_invalid(err, "Hurray has no element type for the NumPy dtype '%.*s'",
                         SPAN_FORMAT(name));
 }
 
+/* Any value may stand in parentheses. */
+static size_t open_parentheses(struct span *text)
+{
+    size_t count = 0;
+    while (literal_accept(text, "("))
+        count++;
+    return count;
+}
+
+static bool close_parentheses(struct span *text, size_t count)
+{
+    while (count && literal_accept(text, ")"))
+        count--;
+    return !count;
+}
+
+static bool take_string(struct span *text, struct bytes *out)
+{
+    size_t depth = open_parentheses(text);
+    return literal_string(text, out) && close_parentheses(text, depth);
+}
+
+/* A tuple of a type and an empty shape is that type. */
+static int parse_type(struct span *text, struct foreign_tensor *tensor, struct error *err)
+{
+    AUTO_BYTES struct bytes name = {0};
+    size_t depth = open_parentheses(text);
+    bool plain = literal_string(text, &name);
+    if (depth && literal_accept(text, ","))
+        plain &= literal_accept(text, "(") && literal_accept(text, ")");
+    literal_accept(text, depth ? "," : "");
+    REQUIRE(plain && close_parentheses(text, depth), err,
+            "a structured array is not a tensor; save each field as an array of its own");
+    TRY(bytes_check(&name, err));
+    return find_type(bytes_span(&name), tensor, err);
+}
+
 static int parse_shape(struct span *text, struct foreign_tensor *tensor, struct error *err)
 {
-    REQUIRE(accept(text, "("), err, "the shape is not a tuple");
-    for (tensor->rank = 0; !accept(text, ")"); tensor->rank++) {
-        struct span digits = span_at(text->data, 0);
-        while (digits.size < text->size && isdigit(text->data[digits.size]))
-            digits.size++;
-        REQUIRE(tensor->rank < MAX_RANK && parse_number(digits, 10, &tensor->shape[tensor->rank]) &&
-                    tensor->shape[tensor->rank] <= INT64_MAX,
+    size_t depth = open_parentheses(text);
+    REQUIRE(depth, err, "the shape is not a tuple");
+    for (tensor->rank = 0; !literal_accept(text, ")"); tensor->rank++) {
+        uint64_t *size = &tensor->shape[tensor->rank];
+        size_t own = open_parentheses(text);
+        REQUIRE(tensor->rank < MAX_RANK && literal_number(text, size) && *size <= INT64_MAX &&
+                    close_parentheses(text, own),
                 err, "the shape is not a tuple of at most 64 sizes");
-        *text = span_at(text->data + digits.size, text->size - digits.size);
-        accept(text, "L"); /* Python 2's long. */
-        accept(text, ",");
+        while (!tensor->rank && depth > 1 && literal_accept(text, ")"))
+            depth--; /* That one was the first size's. */
+        literal_accept(text, ",");
     }
+    REQUIRE(close_parentheses(text, depth - 1), err, "the shape is not a tuple");
     return 0;
+}
+
+static bool parse_order(struct span *text, struct foreign_tensor *tensor)
+{
+    size_t depth = open_parentheses(text);
+    tensor->column_major = literal_accept(text, "True");
+    return (tensor->column_major || literal_accept(text, "False")) &&
+           close_parentheses(text, depth);
 }
 
 static int parse_dict(struct span text, struct foreign_tensor *tensor, struct error *err)
 {
     unsigned seen = 0;
-    REQUIRE(accept(&text, "{"), err, "the .npy header is not a dict");
-    while (!accept(&text, "}")) {
-        struct span key;
-        REQUIRE(accept_string(&text, &key) && accept(&text, ":"), err,
+    open_parentheses(&text);
+    REQUIRE(literal_accept(&text, "{"), err, "the .npy header is not a dict");
+    while (!literal_accept(&text, "}")) {
+        AUTO_BYTES struct bytes name = {0};
+        REQUIRE(take_string(&text, &name) && literal_accept(&text, ":"), err,
                 "the .npy header is not a dict");
+        TRY(bytes_check(&name, err));
+        struct span key = bytes_span(&name);
         if (span_is(key, "descr")) {
             TRY(parse_type(&text, tensor, err));
             seen |= 1;
@@ -73,19 +137,18 @@ static int parse_dict(struct span text, struct foreign_tensor *tensor, struct er
             TRY(parse_shape(&text, tensor, err));
             seen |= 2;
         } else {
-            tensor->column_major = accept(&text, "True");
-            REQUIRE(span_is(key, "fortran_order") &&
-                        (tensor->column_major || accept(&text, "False")),
-                    err, "the .npy header has an unexpected entry '%.*s'", SPAN_FORMAT(key));
+            REQUIRE(span_is(key, "fortran_order") && parse_order(&text, tensor), err,
+                    "the .npy header has an unexpected entry '%.*s'", SPAN_FORMAT(key));
             seen |= 4;
         }
-        accept(&text, ",");
+        literal_accept(&text, ",");
     }
     REQUIRE(seen == 7, err, "the .npy header lacks descr, fortran_order or shape");
     return 0;
 }
 
-int npy_read_header(struct source *file, struct foreign_tensor *tensor, struct error *err)
+/* Versions 1 to 3. */
+static int read_header(struct source *file, struct foreign_tensor *tensor, struct error *err)
 {
     uint8_t prefix[12];
     AUTO_BYTES struct bytes header = {0};
@@ -108,6 +171,27 @@ int npy_read_header(struct source *file, struct foreign_tensor *tensor, struct e
         "the .npy file has more data than its shape needs; save each array to a file of its own");
     return 0;
 }
+
+static int npy_read(struct builder *builder, struct span name, struct error *err)
+{
+    struct foreign_tensor tensor;
+    TRY(read_header(builder->volume->source, &tensor, err));
+    return foreign_add(builder, name, &tensor, err);
+}
+
+static bool is_npy(struct span start)
+{
+    return span_skip(&start, MAGIC);
+}
+
+const struct file_reader npy_reader = {
+    .name = "npy",
+    .format = FORMAT_FOREIGN,
+    .suffixes = {".npy"},
+    .is_one_tensor = true,
+    .recognise = is_npy,
+    .read = npy_read,
+};
 
 void npy_write_header(const struct dtype *type, const uint64_t *shape, uint32_t rank,
                       bool column_major, size_t alignment, struct bytes *out)

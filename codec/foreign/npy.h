@@ -3,9 +3,6 @@
 
 #include "codec/foreign/foreign.h"
 
-/* Versions 1 to 3, of any type that Hurray has. */
-int npy_read_header(struct source *file, struct foreign_tensor *tensor, struct error *err);
-
 /* Appends a header, padded to a multiple of `alignment` (64 to 4096), for a type that NumPy has.
  * Its size does not depend on the order. */
 void npy_write_header(const struct dtype *type, const uint64_t *shape, uint32_t rank,

@@ -1,6 +1,10 @@
 #include "codec/foreign/safetensors.h"
 
+#include <ctype.h>
+
 #include "codec/base/sort.h"
+#include "codec/readers/table.h"
+#include "codec/volume/kv.h"
 
 #define MAX_HEADER_SIZE 100000000 /* The format's own limit. */
 
@@ -12,9 +16,7 @@ static int parse_entry(const json_t *entry, uint64_t data_size, struct foreign_t
     const json_t *offsets = json_object_get(entry, "data_offsets");
     uint64_t end;
     *tensor = (struct foreign_tensor){0};
-    for (size_t i = 0; (tensor->type = dtype_at(i)); i++)
-        if (tensor->type->safetensors && span_is(type, tensor->type->safetensors))
-            break;
+    tensor->type = dtype_by_safetensors_name(type);
     REQUIRE(tensor->type, err, "Hurray has no element type for the dtype '%.*s'",
             SPAN_FORMAT(type));
     REQUIRE(json_is_array(shape) && json_array_size(shape) <= MAX_RANK, err,
@@ -40,22 +42,23 @@ static struct span key_of(void *iterator)
     return span_at(json_object_iter_key(iterator), json_object_iter_key_len(iterator));
 }
 
-static int visit_metadata(json_t *metadata, const struct safetensors_visitor *visitor,
-                          struct error *err)
+static int read_metadata(json_t *metadata, struct volume *volume, struct error *err)
 {
+    AUTO_KV_LIST struct kv_list kv = {0};
     REQUIRE(!metadata || json_is_null(metadata) || json_is_object(metadata), err,
             SAFETENSORS_METADATA " is not an object");
     for (void *at = json_object_iter(metadata); at; at = json_object_iter_next(metadata, at)) {
         json_t *value = json_object_iter_value(at);
         REQUIRE(json_is_string(value), err, SAFETENSORS_METADATA " entry '%s' is not a string",
                 json_object_iter_key(at));
-        TRY(visitor->metadata(visitor->context, key_of(at), json_span(value), err));
+        TRY(kv_list_add_content(&kv, key_of(at), KV_STRING, json_span(value), err));
     }
-    return 0;
+    return volume_set_kv(volume, bytes_span(&kv.section), err);
 }
 
-static int visit_tensors(json_t *header, uint64_t data_start, uint64_t data_size,
-                         const struct safetensors_visitor *visitor, struct error *err)
+/* In the order of their data. */
+static int read_tensors(json_t *header, uint64_t data_start, uint64_t data_size,
+                        struct builder *builder, struct error *err)
 {
     AUTO(free) struct pair *order = NULL;
     AUTO(free) void **entries = NULL;
@@ -79,28 +82,46 @@ static int visit_tensors(json_t *header, uint64_t data_start, uint64_t data_size
                 json_object_iter_key(at));
         next += tensor.size;
         tensor.offset += data_start;
-        TRY(visitor->tensor(visitor->context, key_of(at), &tensor, err));
+        REQUIRE(key_of(at).size, err, "a tensor has an empty name");
+        TRY(foreign_add(builder, key_of(at), &tensor, err));
     }
     REQUIRE(next == data_size, err, "the file has data after its last tensor");
     return 0;
 }
 
-int safetensors_read(struct source *file, const struct safetensors_visitor *visitor,
-                     struct error *err)
+static int safetensors_read(struct builder *builder, struct span name, struct error *err)
 {
+    struct source *file = builder->volume->source;
     AUTO_BYTES struct bytes text = {0};
     AUTO(json_decref) json_t *header = NULL;
     uint64_t size;
+    (void)name;
     TRY(source_read(file, &size, 8, 0, err));
     REQUIRE(size <= MAX_HEADER_SIZE && range_fits(8, size, file->size), err,
             "the safetensors header is cut short, or over the limit of 100 MB");
     TRY(source_append(file, size, 8, &text, err));
     TRY(json_parse(bytes_span(&text), &header, err));
     REQUIRE(json_is_object(header), err, "the safetensors header is not an object");
-    TRY(visit_metadata(json_object_get(header, SAFETENSORS_METADATA), visitor, err));
+    TRY(read_metadata(json_object_get(header, SAFETENSORS_METADATA), builder->volume, err));
     json_object_del(header, SAFETENSORS_METADATA);
-    return visit_tensors(header, 8 + size, file->size - 8 - size, visitor, err);
+    return read_tensors(header, 8 + size, file->size - 8 - size, builder, err);
 }
+
+/* A length, and the start of a JSON object. */
+static bool is_safetensors(struct span start)
+{
+    return start.size > 8 && !load_le(start.data + 4, 4) &&
+           (start.data[8] == '{' || isspace(start.data[8]));
+}
+
+const struct file_reader safetensors_reader = {
+    .name = "safetensors",
+    .format = FORMAT_FOREIGN,
+    .suffixes = {SAFETENSORS_SUFFIX},
+    .is_weights = true,
+    .recognise = is_safetensors,
+    .read = safetensors_read,
+};
 
 /* Appends `"key":value,` by way of an object that has only this member. */
 static int add_member(struct span key, json_t *value, struct bytes *out, struct error *err)

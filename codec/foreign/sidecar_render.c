@@ -104,6 +104,8 @@ static void render_buffers(struct renderer *r, const struct volume *volume, cons
 {
     struct stem stem = stem_of(item);
     json_t *buffers = json_array();
+    bool in_place = !item->source && volume->source &&
+                    source_backing(volume->source, 0, 0).kind == BACKING_ORIGINAL;
     r->depth++;
     for (unsigned i = 0; i < d->buffer_count; i++) {
         struct role role = descriptor_role(d, i);
@@ -112,7 +114,7 @@ static void render_buffers(struct renderer *r, const struct volume *volume, cons
         put(r, "file", json_sprintf("%s.%s", stem.text, role.text));
         put(r, "size", json_from_u64(d->buffers[i].size));
         handle_fields(&r->fields, &d->buffers[i]);
-        if (volume->in_place)
+        if (in_place)
             put(r, "source_offset", json_from_u64(item_buffer(item, i).offset));
         push(r, buffers, r->open[r->depth]);
     }
@@ -171,7 +173,7 @@ static void render_members(struct renderer *r, const struct volume *volume, uint
 {
     json_t *members = json_array();
     VOLUME_EACH_MEMBER(volume, head, member)
-    push(r, members, json_string_nocheck(stem_of(volume_item(volume, member)).text));
+        push(r, members, json_string_nocheck(stem_of(volume_item(volume, member)).text));
     put(r, "members", members);
 }
 

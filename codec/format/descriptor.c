@@ -43,6 +43,40 @@ uint64_t descriptor_data_size(const struct descriptor *d)
     return size;
 }
 
+static struct extension_type section_of(const struct dtype *type)
+{
+    return (struct extension_type){
+        .bit_width = type->bits,
+        .exponent_bias = (uint32_t)dtype_bias(type),
+        .packing_factor = 1,
+        .is_float = 1,
+        .sign_bits = 1,
+        .exponent_bits = (uint8_t)type->exponent_bits,
+        .mantissa_bits = (uint8_t)type->mantissa_bits,
+        .has_nan = 1,
+    };
+}
+
+const struct dtype *descriptor_type(const struct descriptor *d)
+{
+    const struct dtype *type = dtype_of_extension(d->type);
+    if (!type)
+        return dtype_by_tag(d->type);
+    struct extension_type ours = section_of(type);
+    bool same =
+        d->flags & HAS_EXTENSION_TYPE && memcmp(&ours, &d->extension_type, sizeof ours) == 0;
+    return same ? type : NULL;
+}
+
+void descriptor_set_type(struct descriptor *d, const struct dtype *type)
+{
+    d->type = type->tag;
+    if (!tag_is_private(type->tag))
+        return;
+    d->flags |= HAS_EXTENSION_TYPE;
+    d->extension_type = section_of(type);
+}
+
 uint64_t descriptor_element_bits(const struct descriptor *d)
 {
     const struct dtype *type = dtype_by_tag(d->type);

@@ -141,6 +141,9 @@ bool descriptor_is_dynamic(const struct descriptor *d);
 /* Saturates. */
 uint64_t descriptor_elements(const struct descriptor *d);
 uint64_t descriptor_data_size(const struct descriptor *d);
+/* NULL for a type that we do not know. An extension is ours only if its section says the same. */
+const struct dtype *descriptor_type(const struct descriptor *d);
+void descriptor_set_type(struct descriptor *d, const struct dtype *type);
 /* 0 for a type that we do not know. */
 uint64_t descriptor_element_bits(const struct descriptor *d);
 

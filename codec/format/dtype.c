@@ -29,6 +29,11 @@ static const struct dtype types[] = {
     {0x51, "complex128", 128, KIND_COMPLEX, "<c16", NULL, 0, 0, SPECIALS_NONE},
 };
 
+static const struct dtype extensions[] = {
+    {0xF0, "float8_e4m3fnuz", 8, KIND_FLOAT, NULL, "F8_E4M3FNUZ", 4, 3, SPECIALS_FNUZ},
+    {0xF1, "float8_e5m2fnuz", 8, KIND_FLOAT, NULL, "F8_E5M2FNUZ", 5, 2, SPECIALS_FNUZ},
+};
+
 const struct dtype *dtype_at(size_t position)
 {
     return position < COUNT_OF(types) ? &types[position] : NULL;
@@ -47,6 +52,25 @@ const struct dtype *dtype_by_name(struct span name)
     for (size_t i = 0; i < COUNT_OF(types); i++)
         if (span_is(name, types[i].name))
             return &types[i];
+    return NULL;
+}
+
+const struct dtype *dtype_by_safetensors_name(struct span name)
+{
+    for (size_t i = 0; i < COUNT_OF(types) + COUNT_OF(extensions); i++) {
+        const struct dtype *type =
+            i < COUNT_OF(types) ? &types[i] : &extensions[i - COUNT_OF(types)];
+        if (type->safetensors && span_is(name, type->safetensors))
+            return type;
+    }
+    return NULL;
+}
+
+const struct dtype *dtype_of_extension(uint8_t tag)
+{
+    for (size_t i = 0; i < COUNT_OF(extensions); i++)
+        if (extensions[i].tag == tag)
+            return &extensions[i];
     return NULL;
 }
 

@@ -27,6 +27,7 @@ enum float_specials {
     SPECIALS_NONE,
     SPECIALS_NAN,  /* All ones is NaN; there is no infinity. */
     SPECIALS_IEEE, /* The highest exponent is infinity or NaN. */
+    SPECIALS_FNUZ, /* Negative zero is NaN, and the bias is one higher; there is no infinity. */
 };
 
 struct dtype {
@@ -44,6 +45,14 @@ struct dtype {
 const struct dtype *dtype_at(size_t position);
 const struct dtype *dtype_by_tag(uint8_t tag);
 const struct dtype *dtype_by_name(struct span name);
+/* These two also know the types that we store as extensions, under tags of our choosing. */
+const struct dtype *dtype_by_safetensors_name(struct span name);
+const struct dtype *dtype_of_extension(uint8_t tag);
+
+static inline int dtype_bias(const struct dtype *type)
+{
+    return (1 << (type->exponent_bits - 1)) - (type->specials != SPECIALS_FNUZ);
+}
 
 /* Types, layouts, devices and memory classes all keep this range for private use. */
 static inline bool tag_is_private(uint8_t tag)

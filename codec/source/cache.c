@@ -239,9 +239,8 @@ static int cache_read(struct source *source, void *out, size_t size, uint64_t of
     return source_read(((struct cache *)source)->origin, out, size, offset, err);
 }
 
-static int cache_open_range(struct source *source, uint64_t size, uint64_t offset)
+static int open_range(struct cache *cache, uint64_t size, uint64_t offset)
 {
-    struct cache *cache = (struct cache *)source;
     struct segment *segment = segment_at(cache, offset);
     size_t count = segment[1].first_block - segment->first_block;
     if (segment->start != offset || segment[1].start != offset + size)
@@ -258,6 +257,12 @@ static int cache_open_range(struct source *source, uint64_t size, uint64_t offse
     while (held)
         blocks_release(cache->blocks, pinned[--held]);
     return fd;
+}
+
+static struct backing cache_backing(struct source *source, uint64_t size, uint64_t offset)
+{
+    return (struct backing){BACKING_CACHE,
+                            size ? open_range((struct cache *)source, size, offset) : -1};
 }
 
 static int cache_describe(struct source *source, json_t *status, struct error *err)
@@ -291,7 +296,7 @@ static const struct source_ops cache_ops = {
     .read = cache_read,
     .lend = cache_lend,
     .reclaim = cache_reclaim,
-    .open_range = cache_open_range,
+    .backing = cache_backing,
     .describe = cache_describe,
     .close = cache_close,
 };

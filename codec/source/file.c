@@ -1,49 +1,59 @@
 #include "codec/source/file.h"
 
 #include <fcntl.h>
+#include <sys/resource.h>
 
+#include "codec/base/io.h"
 #include "codec/source/pin.h"
 
 #define DROP_STEP (4 * MIB)
 
 struct file_source {
     struct source source;
+    enum file_role role;
+    int fd; /* Or -1, and there is a path. */
     struct pin pin;
-    char path[]; /* Empty if `source.fd` is open. */
+    char path[];
 };
+
+static _Atomic uint64_t open_of_many;
+
+static struct file_source *file_of(struct source *source)
+{
+    return (struct file_source *)source;
+}
 
 static int open_check(struct source *source, struct error *err)
 {
-    return pin_check(&((struct file_source *)source)->pin, source->fd, err);
+    return pin_check(&file_of(source)->pin, file_of(source)->fd, err);
 }
 
 static bool open_hold(struct source *source)
 {
-    return pin_hold(&((struct file_source *)source)->pin, source->fd);
+    return pin_hold(&file_of(source)->pin, file_of(source)->fd);
 }
 
 static void open_release(struct source *source)
 {
-    pin_release(&((struct file_source *)source)->pin, source->fd);
+    pin_release(&file_of(source)->pin, file_of(source)->fd);
 }
 
 static int open_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,
                      struct error *err)
 {
     (void)err;
-    *loan = (struct loan){.size = size, .fd = source->fd, .offset = offset};
+    *loan = (struct loan){.size = size, .fd = file_of(source)->fd, .offset = offset};
     return 0;
 }
 
 static int closed_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,
                        struct error *err)
 {
-    struct file_source *file = (struct file_source *)source;
-    AUTO(close) int fd = open(file->path, O_RDONLY | O_CLOEXEC);
+    struct file_source *file = file_of(source);
+    AUTO(close) int fd = open(file->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     if (fd < 0)
-        return fail_errno(err, "%s", file->path);
-    if (pin_check(&file->pin, fd, err) != 0)
-        return fail_within(err, "%s", file->path);
+        return fail(err, ESTALE, "cannot open the file again: %s", strerror(errno));
+    TRY(pin_check(&file->pin, fd, err));
     *loan = (struct loan){.size = size, .fd = take_fd(&fd), .offset = offset};
     return 0;
 }
@@ -54,77 +64,98 @@ static void closed_reclaim(struct source *source, struct loan *loan)
     close(loan->fd);
 }
 
-static void file_close(struct source *source)
+static int closed_check(struct source *source, struct error *err)
 {
-    pin_free(&((struct file_source *)source)->pin);
-    close_at_exit(&source->fd);
-    free(source);
+    struct loan loan;
+    TRY(closed_lend(source, 0, 0, &loan, err));
+    closed_reclaim(source, &loan);
+    return 0;
 }
 
-static const struct source_ops private_ops = {.lend = open_lend, .close = file_close};
+static struct backing file_backing(struct source *source, uint64_t size, uint64_t offset)
+{
+    const struct file_source *file = file_of(source);
+    (void)size, (void)offset;
+    return (struct backing){file->role >= FILE_ORIGINAL ? BACKING_ORIGINAL : BACKING_COPY,
+                            file->fd};
+}
+
+static void file_close(struct source *source)
+{
+    struct file_source *file = file_of(source);
+    open_of_many -= file->role == FILE_ONE_OF_MANY && file->fd >= 0;
+    pin_free(&file->pin);
+    close_at_exit(&file->fd);
+    free(file);
+}
+
+static const struct source_ops private_ops = {
+    .lend = open_lend,
+    .backing = file_backing,
+    .close = file_close,
+};
 static const struct source_ops pinned_ops = {
     .lend = open_lend,
     .check = open_check,
     .hold = open_hold,
     .release = open_release,
+    .backing = file_backing,
     .close = file_close,
 };
 static const struct source_ops closed_ops = {
     .lend = closed_lend,
     .reclaim = closed_reclaim,
+    .check = closed_check,
+    .backing = file_backing,
     .close = file_close,
 };
 
-static struct file_source *file_new(const struct source_ops *ops, const struct stat *status,
-                                    const char *path)
+static bool may_stay_open(enum file_role role)
 {
-    size_t path_size = strlen(path) + 1;
-    struct file_source *file = allocate_zeroed(1, sizeof *file + path_size);
-    if (!file)
-        return NULL;
-    source_init(&file->source, ops, (uint64_t)status->st_size);
-    file->source.overread = 2 * KIB; /* Less than the page between two small tensors. */
-    pin_init(&file->pin, status);
-    memcpy(file->path, path, path_size);
-    return file;
+    struct rlimit limit;
+    return role != FILE_ONE_OF_MANY ||
+           (getrlimit(RLIMIT_NOFILE, &limit) == 0 && open_of_many < limit.rlim_cur / 4);
 }
 
-int file_source_adopt(int fd, enum file_trust trust, struct source **out, struct error *err)
+int file_source_adopt(int fd, enum file_role role, struct source **out, struct error *err)
 {
     AUTO(close) int owned = fd;
     struct stat status;
-    if (fstat(fd, &status) != 0)
+    char path[PATH_MAX];
+    bool stays_open = may_stay_open(role);
+    if (fstat(fd, &status) != 0 || (!stays_open && !real_path_of_fd(fd, path)))
         return fail_errno(err, "cannot examine the source");
-    struct file_source *file =
-        file_new(trust == FILE_PRIVATE ? &private_ops : &pinned_ops, &status, "");
+    size_t path_size = stays_open ? 0 : strlen(path) + 1;
+    struct file_source *file = allocate_zeroed(1, sizeof *file + path_size);
     if (!file)
         return fail_memory(err);
-    file->source.fd = take_fd(&owned);
-    if (trust == FILE_WATCHED)
-        pin_watch(&file->pin, fd);
+    source_init(&file->source,
+                role == FILE_PRIVATE ? &private_ops
+                : stays_open         ? &pinned_ops
+                                     : &closed_ops,
+                (uint64_t)status.st_size);
+    file->source.overread = 2 * KIB; /* Less than the page between two small tensors. */
+    file->role = role;
+    file->fd = stays_open ? take_fd(&owned) : -1;
+    open_of_many += role == FILE_ONE_OF_MANY && stays_open;
+    pin_init(&file->pin, &status);
+    memcpy(file->path, path, path_size);
     *out = &file->source;
     return 0;
 }
 
-int file_source_by_path(const char *path, struct source **out, struct error *err)
+void file_source_watch(struct source *source)
 {
-    struct stat status;
-    if (stat(path, &status) != 0)
-        return fail_errno(err, "%s", path);
-    REQUIRE(S_ISREG(status.st_mode), err, "%s: not a regular file", path);
-    struct file_source *file = file_new(&closed_ops, &status, path);
-    if (!file)
-        return fail_memory(err);
-    *out = &file->source;
-    return 0;
+    if (source->ops == &pinned_ops)
+        pin_watch(&file_of(source)->pin, file_of(source)->fd);
 }
 
 /* The kernel drops only whole large pages, and none that are in use: so in steps, and with a lag.
  */
-void file_drop_behind(const struct source *source, size_t size, uint64_t offset)
+void file_drop_behind(struct source *source, size_t size, uint64_t offset)
 {
     uint64_t step = offset / DROP_STEP;
-    if (source->fd >= 0 && step >= 3 && (offset + size) / DROP_STEP != step)
-        posix_fadvise(source->fd, (off_t)((step - 2) * DROP_STEP), (off_t)DROP_STEP,
+    if (step >= 3 && (offset + size) / DROP_STEP != step && source_file(source) >= 0)
+        posix_fadvise(source_file(source), (off_t)((step - 2) * DROP_STEP), (off_t)DROP_STEP,
                       POSIX_FADV_DONTNEED);
 }

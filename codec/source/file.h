@@ -3,18 +3,20 @@
 
 #include "codec/source/source.h"
 
-enum file_trust {
-    FILE_PRIVATE, /* Nobody else writes to it. Its owner may append, and raises `size`. */
-    FILE_PINNED,  /* Reads fail once it may have changed; see pin.h. */
-    FILE_WATCHED, /* The same, but it outlasts `touch` and `chmod`. For a few long-lived files. */
+enum file_role {
+    FILE_PRIVATE,  /* Nobody else writes to it. Its owner may append, and raises `size`. */
+    FILE_COPY,     /* Ours, but with a name. Reads fail once it may have changed; see pin.h. */
+    FILE_ORIGINAL, /* The user's, pinned likewise. */
+    /* An original of which there may be a million. Those that would take more than a quarter of
+     * the process's descriptors are open only while they are read, and so must keep their names. */
+    FILE_ONE_OF_MANY,
 };
 
 /* Takes over `fd`, also on failure. */
-int file_source_adopt(int fd, enum file_trust trust, struct source **out, struct error *err);
-
-/* A pinned file that is open only while it is read, so that there can be a million of them. */
-int file_source_by_path(const char *path, struct source **out, struct error *err);
+int file_source_adopt(int fd, enum file_role role, struct source **out, struct error *err);
+/* Lets a pinned file outlast `touch` and `chmod`. Call it before the source is shared. */
+void file_source_watch(struct source *source);
 
 /* For a long read whose bytes are cached elsewhere: drops the file's pages some way before this
  * range. Does nothing if the source is not a local file. */
-void file_drop_behind(const struct source *source, size_t size, uint64_t offset);
+void file_drop_behind(struct source *source, size_t size, uint64_t offset);

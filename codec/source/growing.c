@@ -9,6 +9,7 @@
 
 struct growing {
     struct source source;
+    int fd;
     pthread_mutex_t mutex; /* For the hashes, and for changing the size with them. */
     struct bytes hashes;   /* uint64_t. The last one is of as much as its block has. */
 };
@@ -28,7 +29,7 @@ static struct known_block block_at(struct growing *growing, uint64_t offset)
 static int read_block(const struct growing *growing, struct known_block block, uint8_t *out,
                       struct error *err)
 {
-    TRY(read_at(growing->source.fd, out, block.size, block.start, err));
+    TRY(read_at(growing->fd, out, block.size, block.start, err));
     if (XXH3_64bits(out, block.size) != block.hash)
         return fail(err, ESTALE, "the file was modified while in use, not only appended to");
     return 0;
@@ -54,11 +55,21 @@ static int growing_read(struct source *source, void *out, size_t size, uint64_t 
 static void growing_close(struct source *source)
 {
     bytes_free(&((struct growing *)source)->hashes);
-    close(source->fd);
+    close(((struct growing *)source)->fd);
     free(source);
 }
 
-static const struct source_ops growing_ops = {.read = growing_read, .close = growing_close};
+static struct backing growing_backing(struct source *source, uint64_t size, uint64_t offset)
+{
+    (void)size, (void)offset;
+    return (struct backing){BACKING_ORIGINAL, ((struct growing *)source)->fd};
+}
+
+static const struct source_ops growing_ops = {
+    .read = growing_read,
+    .backing = growing_backing,
+    .close = growing_close,
+};
 
 int growing_source_adopt(int fd, struct source **out, struct error *err)
 {
@@ -67,7 +78,7 @@ int growing_source_adopt(int fd, struct source **out, struct error *err)
     NEW(growing, 1, err);
     source_init(&growing->source, &growing_ops, 0);
     pthread_mutex_init(&growing->mutex, NULL);
-    growing->source.fd = take_fd(&owned);
+    growing->fd = take_fd(&owned);
     growing->source.overread = 2 * KIB;
     *out = &growing->source;
     return 0;
@@ -80,7 +91,7 @@ static int extend(struct growing *growing, uint64_t goal, struct error *err)
     uint64_t size = growing->source.size;
     size_t known = size % BLOCK_SIZE;
     size_t more = min_u64(BLOCK_SIZE - known, goal - size);
-    TRY(read_at(growing->source.fd, data + known, more, size, err));
+    TRY(read_at(growing->fd, data + known, more, size, err));
     if (known)
         TRY(read_block(growing, block_at(growing, size - 1), data, err));
     uint64_t hash = XXH3_64bits(data, known + more);
@@ -99,7 +110,7 @@ int growing_source_catch_up(struct source *source, struct error *err)
     uint64_t before = source->size;
     struct stat status;
     uint8_t sample;
-    if (fstat(source->fd, &status) != 0)
+    if (fstat(growing->fd, &status) != 0)
         return fail_errno(err, "cannot examine the source");
     if ((uint64_t)status.st_size < before)
         return fail(err, EIO, "the file was truncated while in use");

@@ -1,9 +1,7 @@
 #include "codec/source/pin.h"
 
 #include <fcntl.h>
-#include <sys/inotify.h>
 
-#include "codec/base/io.h"
 #include "codec/source/writers.h"
 
 /* An event comes a moment after the change that it explains, and `touch` closes the file later. */
@@ -18,42 +16,41 @@ static void remember(struct pin *pin, const struct stat *status)
 
 void pin_init(struct pin *pin, const struct stat *status)
 {
-    *pin = (struct pin){.size = (uint64_t)status->st_size, .events = -1};
+    *pin = (struct pin){
+        .device = status->st_dev, .inode = status->st_ino, .size = (uint64_t)status->st_size};
     pthread_mutex_init(&pin->mutex, NULL);
     remember(pin, status);
 }
 
 void pin_watch(struct pin *pin, int fd)
 {
-    AUTO(close) int events = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
     struct error ignored; /* The next check says the same. */
     /* A store to a mapped page moves the times only if the page was clean. */
     if (file_has_writer(fd))
         fdatasync(fd);
-    if (inotify_add_watch(events, path_of_fd(fd).text,
-                          IN_MODIFY | IN_ATTRIB | IN_MOVE_SELF | IN_OPEN | IN_CLOSE_WRITE) < 0)
+    struct watch *watch = watch_begin(fd);
+    if (!watch)
         return;
+    pin->seen = watch_read(watch);
     pin_check(pin, fd, &ignored); /* No event explains what happened before the watch. */
-    pin->events = take_fd(&events);
+    pin->watch = watch;
     pin->local = file_is_local(fd);
 }
 
 void pin_free(struct pin *pin)
 {
-    close_at_exit(&pin->events);
+    if (pin->watch)
+        watch_end(pin->watch);
 }
 
-/* Writing through a mapping makes no event of its own. It shows as a writer who closes the file
- * without having set its attributes just before, as `touch` does. */
 static void read_events(struct pin *pin)
 {
-    struct inotify_event event; /* One on a file has no name after it. */
-    while (pin->events >= 0 && read(pin->events, &event, sizeof event) > 0) {
-        pin->written |= (event.mask & (IN_MODIFY | IN_Q_OVERFLOW)) != 0;
-        pin->writer_left |= event.mask & IN_CLOSE_WRITE && !pin->after_attributes;
-        pin->after_attributes = event.mask & (IN_ATTRIB | IN_MOVE_SELF);
-        pin->attributes_set |= pin->after_attributes;
-    }
+    struct happenings now = pin->watch ? watch_read(pin->watch) : pin->seen;
+    pin->written |= now.writes != pin->seen.writes;
+    pin->attributes_set |= now.attributes != pin->seen.attributes;
+    pin->writer_left |= now.writers != pin->seen.writers;
+    pin->events_lost |= now.gaps != pin->seen.gaps;
+    pin->seen = now;
 }
 
 static bool same_time(struct timespec a, struct timespec b)
@@ -66,12 +63,12 @@ static bool is_harmless(struct pin *pin, int fd, const struct stat *now)
 {
     bool same_date = same_time(now->st_mtim, pin->modified);
     if (same_date && same_time(now->st_ctim, pin->changed)) {
-        pin->writer_left = false;
+        pin->writer_left = pin->events_lost = false;
         return true;
     }
     bool being_written = !same_date && !pin->holders && file_has_writer(fd);
     read_events(pin);
-    pin->written |= pin->attributes_set && pin->writer_left;
+    pin->written |= (pin->attributes_set && pin->writer_left) || pin->events_lost;
     if (pin->written || being_written ||
         !(pin->attributes_set || (same_date && (pin->local || now->st_nlink != pin->links))))
         return false;
@@ -83,11 +80,13 @@ static bool is_harmless(struct pin *pin, int fd, const struct stat *now)
 int pin_check(struct pin *pin, int fd, struct error *err)
 {
     LOCK(&pin->mutex);
-    for (uint64_t deadline = clock_ms() + (pin->events >= 0 ? EXPLANATION_MS : 0);;) {
+    for (uint64_t deadline = clock_ms() + (pin->watch ? EXPLANATION_MS : 0);;) {
         struct stat now;
         read_events(pin);
         if (fstat(fd, &now) != 0)
             return fail_errno(err, "cannot examine the source");
+        if (now.st_dev != pin->device || now.st_ino != pin->inode)
+            return fail(err, ESTALE, "the file was replaced while in use");
         if ((uint64_t)now.st_size < pin->size)
             return fail(err, EIO, "the file was truncated while in use");
         if (!pin->written && is_harmless(pin, fd, &now))

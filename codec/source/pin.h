@@ -6,24 +6,25 @@
 #include <sys/stat.h>
 
 #include "codec/base/wait.h"
+#include "codec/source/watch.h"
 
 struct pin {
     pthread_mutex_t mutex;
     struct timespec modified, changed;
-    uint64_t size, links;
-    unsigned holders; /* Of a lease. */
-    int events;       /* An inotify descriptor, or -1. */
-    bool local;       /* Nothing can change the file without an event. */
+    uint64_t device, inode, size, links;
+    unsigned holders;    /* Of a lease. */
+    struct watch *watch; /* Or NULL. */
+    struct happenings seen;
+    bool local; /* Nothing can change the file without an event. */
 
     /* What the events have told since the times were last accepted. */
-    bool written, attributes_set, writer_left;
-    bool after_attributes; /* The latest one was about attributes. */
+    bool written, attributes_set, writer_left, events_lost;
 };
 
 /* A new pin accepts only that a link is made or removed. */
 void pin_init(struct pin *pin, const struct stat *status);
 /* Makes it accept new times, modes, owners and names too. That takes one of the user's inotify
- * instances; if there is none left, the pin stays as it is. */
+ * watches; if there is none left, the pin stays as it is. */
 void pin_watch(struct pin *pin, int fd);
 void pin_free(struct pin *pin);
 

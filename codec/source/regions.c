@@ -41,6 +41,17 @@ static int regions_lend(struct source *source, size_t size, uint64_t offset, str
     return 0;
 }
 
+static int regions_check(struct source *source, struct error *err)
+{
+    const struct source *checked = NULL;
+    LIST_EACH(const struct region, region, &((struct regions *)source)->list)
+        if (region->source && region->source != checked) {
+            TRY(source_check(region->source, err));
+            checked = region->source;
+        }
+    return 0;
+}
+
 static void regions_close(struct source *source)
 {
     regions_free((struct regions *)source);
@@ -49,6 +60,7 @@ static void regions_close(struct source *source)
 static const struct source_ops regions_ops = {
     .read = regions_read,
     .lend = regions_lend,
+    .check = regions_check,
     .close = regions_close,
 };
 
@@ -86,14 +98,26 @@ static int add(struct regions *regions, struct region region, struct error *err)
 int regions_add_bytes(struct regions *regions, struct span data, struct error *err)
 {
     const uint8_t *copy = arena_copy(&regions->arena, data);
-    return copy ? add(regions, (struct region){.size = data.size, .data = copy}, err)
-                : fail_memory(err);
+    return copy ? regions_borrow_bytes(regions, span_at(copy, data.size), err) : fail_memory(err);
 }
 
-int regions_add_range(struct regions *regions, struct source *source, uint64_t size,
-                      uint64_t offset, struct error *err)
+int regions_borrow_bytes(struct regions *regions, struct span data, struct error *err)
 {
-    return add(regions, (struct region){.size = size, .source = source, .offset = offset}, err);
+    return add(regions, (struct region){.size = data.size, .data = data.data}, err);
+}
+
+int regions_add_slice(struct regions *regions, struct slice slice, struct error *err)
+{
+    return add(regions,
+               (struct region){.size = slice.size, .source = slice.source, .offset = slice.offset},
+               err);
+}
+
+int regions_add_slices(struct regions *regions, const struct bytes *slices, struct error *err)
+{
+    LIST_EACH(const struct slice, slice, slices)
+        TRY(regions_add_slice(regions, *slice, err));
+    return 0;
 }
 
 int regions_own(struct regions *regions, struct source *source, struct error *err)
@@ -107,5 +131,5 @@ int regions_own(struct regions *regions, struct source *source, struct error *er
 int regions_add_whole(struct regions *regions, struct source *source, struct error *err)
 {
     TRY(regions_own(regions, source, err));
-    return regions_add_range(regions, source, source->size, 0, err);
+    return regions_add_slice(regions, (struct slice){source, 0, source->size}, err);
 }

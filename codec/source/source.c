@@ -9,15 +9,21 @@ void source_init(struct source *source, const struct source_ops *ops, uint64_t s
 {
     source->ops = ops;
     source->size = size;
-    source->fd = -1;
+    source->owners = 1;
     source->overread = 0;
     source->bulk_size = MIB;
     source->concurrency = 1;
 }
 
+struct source *source_share(struct source *source)
+{
+    source->owners++;
+    return source;
+}
+
 void source_close(struct source *source)
 {
-    if (source)
+    if (source && --source->owners == 0)
         source->ops->close(source);
 }
 
@@ -45,6 +51,17 @@ void source_release(struct source *source)
 int source_describe(struct source *source, json_t *status, struct error *err)
 {
     return source->ops->describe ? source->ops->describe(source, status, err) : 0;
+}
+
+struct backing source_backing(struct source *source, uint64_t size, uint64_t offset)
+{
+    return source->ops->backing ? source->ops->backing(source, size, offset)
+                                : (struct backing){BACKING_NONE, -1};
+}
+
+int source_file(struct source *source)
+{
+    return source_backing(source, 0, 0).fd;
 }
 
 static int check_range(const struct source *source, uint64_t size, uint64_t offset,
@@ -104,10 +121,11 @@ int source_read(struct source *source, void *out, size_t size, uint64_t offset, 
 int source_read_unchecked(struct source *source, void *out, size_t size, uint64_t offset,
                           struct error *err)
 {
-    if (!source->ops->check || source->fd < 0)
+    int fd = source->ops->check ? source_file(source) : -1;
+    if (fd < 0)
         return source_read(source, out, size, offset, err);
     TRY(check_range(source, size, offset, err));
-    return read_at(source->fd, out, size, offset, err);
+    return read_at(fd, out, size, offset, err);
 }
 
 int source_append(struct source *source, size_t size, uint64_t offset, struct bytes *out,

@@ -21,6 +21,22 @@ struct loan {
     void *token;
 };
 
+struct slice {
+    struct source *source;
+    uint64_t offset, size;
+};
+
+/* A source's answer to "which local file holds this range?". */
+struct backing {
+    enum {
+        BACKING_NONE,     /* The bytes are decoded, computed or fetched for each read. */
+        BACKING_ORIGINAL, /* The user's own file, at the same offsets. */
+        BACKING_COPY,     /* A file of ours, at the same offsets. */
+        BACKING_CACHE,    /* A file of just this range, once all of it has been fetched. */
+    } kind;
+    int fd; /* -1 if it is not to be had now. The caller closes a cache's, and borrows others. */
+};
+
 /* All but `close` are optional, though a source must be able to read what it does not lend. */
 struct source_ops {
     int (*read)(struct source *, void *out, size_t size, uint64_t offset, struct error *);
@@ -32,8 +48,7 @@ struct source_ops {
     /* For a source with a `check`: keeps writers out until `release`, or returns false. */
     bool (*hold)(struct source *);
     void (*release)(struct source *);
-    /* A descriptor for a file that holds exactly this range and will not change, or -1. */
-    int (*open_range)(struct source *, uint64_t size, uint64_t offset);
+    struct backing (*backing)(struct source *, uint64_t size, uint64_t offset);
     /* Adds its keys to status.json. */
     int (*describe)(struct source *, json_t *status, struct error *);
     void (*close)(struct source *);
@@ -42,13 +57,15 @@ struct source_ops {
 struct source {
     const struct source_ops *ops;
     _Atomic uint64_t size; /* Only a live stream's grows. */
-    int fd;                /* The local file that holds just these bytes, or -1. */
-    size_t overread;       /* Unwanted bytes that cost less than one more read. */
-    size_t bulk_size;      /* The size of read at which a slow source reaches its speed. */
-    unsigned concurrency;  /* Reads that are worth having in flight. */
+    atomic_uint owners;
+    size_t overread;      /* Unwanted bytes that cost less than one more read. */
+    size_t bulk_size;     /* The size of read at which a slow source reaches its speed. */
+    unsigned concurrency; /* Reads that are worth having in flight. */
 };
 
 void source_init(struct source *source, const struct source_ops *ops, uint64_t size);
+/* Adds an owner, and returns the source. Each owner closes it, and the last one frees it. */
+struct source *source_share(struct source *source);
 void source_close(struct source *source);
 DEFINE_AUTO(source_close)
 /* The `close` of a source that is one allocation and owns nothing else. */
@@ -69,6 +86,11 @@ bool source_hold(struct source *source);
 void source_release(struct source *source);
 DEFINE_AUTO(source_release)
 int source_describe(struct source *source, json_t *status, struct error *err);
+
+/* An empty range asks for the kind alone. */
+struct backing source_backing(struct source *source, uint64_t size, uint64_t offset);
+/* The open file that holds all of the source, which is borrowed, or -1. */
+int source_file(struct source *source);
 
 #define AUTO_LOAN __attribute__((cleanup(loan_end)))
 

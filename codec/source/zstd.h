@@ -6,6 +6,9 @@
 
 bool is_zstd(struct span start);
 
+/* Decodes the first `*size` bytes, or fewer if there are no more. */
+int zstd_peek(struct source *file, void *out, size_t *size, struct error *err);
+
 /* Whether there is a table, and its frames are small enough to keep in memory. */
 bool seekable_suits(const struct seek_table *table);
 /* Replaces `*source` by a decoder that owns it. Takes over the table's frames, also on failure. */

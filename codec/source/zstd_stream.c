@@ -64,6 +64,26 @@ void inflater_free(struct inflater *inflater)
     free(inflater);
 }
 
+int zstd_peek(struct source *file, void *out, size_t *size, struct error *err)
+{
+    AUTO(inflater_free) struct inflater *inflater = NULL;
+    ZSTD_outBuffer start = {out, *size, 0};
+    TRY(inflater_new(&(struct consumer){0}, &inflater, err));
+    for (uint64_t offset = 0; start.pos < start.size && offset < file->size;) {
+        ZSTD_inBuffer in = {inflater->buffer, min_u64(sizeof inflater->buffer, file->size - offset),
+                            0};
+        TRY(interrupt_check(err));
+        TRY(source_read(file, inflater->buffer, in.size, offset, err));
+        while (start.pos < start.size && in.pos < in.size) {
+            size_t hint = ZSTD_decompressStream(inflater->decoder, &start, &in);
+            REQUIRE(!ZSTD_isError(hint), err, "bad zstd data: %s", ZSTD_getErrorName(hint));
+        }
+        offset += in.size;
+    }
+    *size = start.pos;
+    return 0;
+}
+
 struct expansion {
     struct cache_folder *folder;
     struct inflater *inflater;
@@ -75,8 +95,6 @@ struct expansion {
 static int store_piece(void *context, struct span piece, struct error *err)
 {
     struct expansion *expansion = context;
-    REQUIRE(expansion->size || piece.size < 4 || memcmp(piece.data, "HRRY", 4) == 0, err,
-            "the zstd data is not a Hurray file");
     expansion->size += piece.size;
     TRY(cache_check_limit(expansion->size, expansion->folder->limit, err));
     cache_folder_make_room(expansion->folder, expansion->size);
@@ -136,7 +154,7 @@ int decompress_once(struct source **source, struct span identity,
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return fail_errno(err, "%s", path);
-    TRY(file_source_adopt(fd, FILE_PINNED, &copy, err));
+    TRY(file_source_adopt(fd, FILE_COPY, &copy, err));
     source_close(*source);
     *source = copy;
     return 0;

@@ -8,7 +8,8 @@ enum { NEAR = 1024, LONGEST_RUN = 1 << 16 }; /* In elements. */
 struct array array_of(const struct volume *volume, const struct item *item, unsigned buffer,
                       uint8_t type, uint64_t origin)
 {
-    return (struct array){volume->source, item_buffer(item, buffer), origin, dtype_by_tag(type)};
+    return (struct array){volume_source(volume, item->source), item_buffer(item, buffer), origin,
+                          dtype_by_tag(type)};
 }
 
 static void unpack_bits(const uint8_t *packed, size_t bit, size_t count, const struct dtype *type,

@@ -38,8 +38,7 @@ static int measure_members(const struct tensor *head, struct prepared *reaches, 
     AUTO(free) struct descriptor *d = NULL;
     NEW_RAW(d, 1, err);
     TRY(prepared_reserve(head, reaches, head->d.composite.member_count, err));
-    VOLUME_EACH_MEMBER(head->volume, head->index, member)
-    {
+    VOLUME_EACH_MEMBER(head->volume, head->index, member) {
         const struct item *item = volume_item(head->volume, member);
         struct pair *reach = &reaches->pairs[item->position];
         uint64_t corner[MAX_RANK] = {0};
@@ -83,7 +82,7 @@ static int apply_member(const struct tensor *head, const struct tensor *member, 
                         size_t count, uint8_t *out, struct error *err)
 {
     const struct descriptor *d = &member->d;
-    const struct dtype *type = dtype_by_tag(head->d.type);
+    const struct dtype *type = descriptor_type(&head->d);
     uint8_t combine = member->item->position ? head->d.composite.combine : COMBINE_NONE;
     uint64_t start = elements_before(d, first);
     size_t length = elements_before(d, first + count) - start;

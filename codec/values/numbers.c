@@ -4,11 +4,6 @@
 
 #include "codec/values/kernels.h"
 
-static int bias_of(const struct dtype *type)
-{
-    return (1 << (type->exponent_bits - 1)) - 1;
-}
-
 static uint64_t ones(unsigned bits)
 {
     return bits >= 64 ? UINT64_MAX : ((uint64_t)1 << bits) - 1;
@@ -37,20 +32,23 @@ static double decode_magnitude(const struct dtype *type, uint64_t code)
         exponent = 1;
     else
         mantissa |= (uint64_t)1 << type->mantissa_bits;
-    return ldexp((double)mantissa, exponent - bias_of(type) - (int)type->mantissa_bits);
+    return ldexp((double)mantissa, exponent - dtype_bias(type) - (int)type->mantissa_bits);
 }
 
 double float_decode(const struct dtype *type, uint64_t code)
 {
+    if (type->specials == SPECIALS_FNUZ && code == magnitude_mask(type) + 1)
+        return (double)NAN;
     double magnitude = decode_magnitude(type, code & magnitude_mask(type));
     return code > magnitude_mask(type) ? -magnitude : magnitude;
 }
 
 static uint64_t encode_magnitude(const struct dtype *type, double value)
 {
-    uint64_t overflow =
-        type->specials == SPECIALS_IEEE ? infinity_code(type) : magnitude_mask(type);
-    int lowest = (type->mantissa_bits ? 1 : 0) - bias_of(type);
+    uint64_t overflow = type->specials == SPECIALS_IEEE
+                            ? infinity_code(type)
+                            : magnitude_mask(type) + (type->specials == SPECIALS_FNUZ);
+    int lowest = (type->mantissa_bits ? 1 : 0) - dtype_bias(type);
     if (isnan(value))
         return type->specials == SPECIALS_IEEE ? overflow | (uint64_t)1 << (type->mantissa_bits - 1)
                                                : overflow;
@@ -67,7 +65,8 @@ static uint64_t encode_magnitude(const struct dtype *type, double value)
 uint64_t float_encode(const struct dtype *type, double value)
 {
     uint64_t sign = signbit(value) ? ones(type->bits) & ~magnitude_mask(type) : 0;
-    return sign | encode_magnitude(type, fabs(value));
+    uint64_t magnitude = encode_magnitude(type, fabs(value));
+    return type->specials == SPECIALS_FNUZ && !magnitude ? 0 : sign | magnitude;
 }
 
 /* Cuts an integer to its type's bits, and extends its sign as unpacking does. */

@@ -57,14 +57,6 @@ void values_free(struct values *values)
     free(values);
 }
 
-int values_add_stored(struct values *values, const struct bytes *ranges, struct regions *out,
-                      struct error *err)
-{
-    LIST_EACH(const struct extent, range, ranges)
-        TRY(regions_add_range(out, values->volume->source, range->size, range->offset, err));
-    return 0;
-}
-
 int tensor_open(struct values *values, uint32_t index, struct tensor **out, struct error *err)
 {
     struct tensor *tensor;

@@ -21,8 +21,7 @@ static int find_in_partition(const struct tensor *head, struct bytes *ranges, bo
     size_t count = 0;
     NEW_RAW(d, 1, err);
     NEW_RAW(order, head->d.composite.member_count, err);
-    VOLUME_EACH_MEMBER(head->volume, head->index, member)
-    {
+    VOLUME_EACH_MEMBER(head->volume, head->index, member) {
         item_decode(volume_item(head->volume, member), d);
         if (!is_whole_rows(d))
             return 0;
@@ -54,8 +53,9 @@ int values_find_stored(struct values *values, uint32_t index, uint8_t order, str
     struct addressing plan;
     addressing_plan(d, &plan);
     *found = addressing_is_dense(&plan, order);
-    struct extent range = {item_buffer(tensor->item, 0).offset + d->byte_offset,
-                           packed_size(descriptor_element_bits(d), descriptor_elements(d))};
+    struct slice range = volume_buffer(tensor->volume, tensor->item, 0);
+    range.offset += d->byte_offset;
+    range.size = packed_size(descriptor_element_bits(d), descriptor_elements(d));
     if (*found)
         LIST_ADD(ranges, range);
     return bytes_check(ranges, err);

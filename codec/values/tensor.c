@@ -8,7 +8,7 @@
 
 const struct dtype *tensor_type(const struct descriptor *d)
 {
-    return dtype_by_tag(d->flags & HAS_QUANTIZATION ? DTYPE_FLOAT32 : d->type);
+    return d->flags & HAS_QUANTIZATION ? dtype_by_tag(DTYPE_FLOAT32) : descriptor_type(d);
 }
 
 void unravel(uint64_t position, const uint64_t *shape, uint32_t rank, uint64_t *index)
@@ -72,6 +72,7 @@ int tensor_read(const struct tensor *tensor, uint64_t first, size_t count, void 
         return merge_members(tensor, first, count, out, err);
 
     struct array data = array_of(tensor->volume, tensor->item, 0, d->type, d->byte_offset);
+    data.type = descriptor_type(d);
     TRY(find_positions(tensor, first, count, &positions, err));
     if (d->flags & HAS_QUANTIZATION)
         NEW_RAW(codes, count * dtype_width(data.type), err);

@@ -88,7 +88,7 @@ int values_add_regions(struct values *values, uint32_t index, const struct dtype
     if (type == logical.type && type->bits >= 8)
         TRY(values_find_stored(values, index, LAYOUT_ROW_MAJOR, &ranges, &stored, err));
     if (stored)
-        return values_add_stored(values, &ranges, out, err);
+        return regions_add_slices(out, &ranges, err);
 
     struct computed *computed;
     NEW(computed, 1, err);

@@ -22,7 +22,7 @@ struct logical {
 int values_describe(struct values *values, uint32_t index, struct logical *out, struct error *err);
 
 /* If the source already holds the item's values without gaps in this order (LAYOUT_ROW_MAJOR or
- * LAYOUT_COLUMN_MAJOR), sets `found` and appends their ranges to `ranges`, a list of extents.
+ * LAYOUT_COLUMN_MAJOR), sets `found` and appends their ranges to `ranges`, a list of slices.
  * Sub-byte elements are packed there. */
 int values_find_stored(struct values *values, uint32_t index, uint8_t order, struct bytes *ranges,
                        bool *found, struct error *err);
@@ -32,9 +32,6 @@ int values_find_stored(struct values *values, uint32_t index, uint8_t order, str
  * float32 for a narrower float. */
 int values_add_regions(struct values *values, uint32_t index, const struct dtype *type,
                        struct regions *out, struct error *err);
-/* Appends such a list of extents. */
-int values_add_stored(struct values *values, const struct bytes *ranges, struct regions *out,
-                      struct error *err);
 
 /* Checks the contents of the item's index and parameter buffers. */
 int values_verify(struct values *values, uint32_t index, struct error *err);

@@ -1,6 +1,7 @@
 #include "codec/values/verify.h"
 
 #include "codec/values/values.h"
+#include "codec/volume/kept.h"
 
 static int discard(void *context, struct span piece, struct error *err)
 {
@@ -10,14 +11,31 @@ static int discard(void *context, struct span piece, struct error *err)
     return 0;
 }
 
+static int read_through(struct slice slice, struct error *err)
+{
+    return source_pour(slice.source, slice.size, slice.offset, &(struct consumer){.take = discard},
+                       err);
+}
+
 static int read_buffers(const struct volume *volume, uint32_t index, struct error *err)
 {
     const struct item *item = volume_item(volume, index);
-    for (unsigned i = 0; i < item->buffer_count; i++) {
-        struct extent buffer = item_buffer(item, i);
-        if (source_pour(volume->source, buffer.size, buffer.offset,
-                        &(struct consumer){.take = discard}, err) != 0)
+    for (unsigned i = 0; i < item->buffer_count; i++)
+        if (read_through(volume_buffer(volume, item, i), err) != 0)
             return volume_blame(volume, index, err);
+    return 0;
+}
+
+static int read_remainders(const struct volume *volume, struct error *err)
+{
+    LIST_EACH(const struct kept, file, &volume->kept) {
+        AUTO(regions_free) struct regions *rest = NULL;
+        if (file->kind != KEPT_FILE)
+            continue;
+        TRY(regions_new(&rest, err));
+        TRY(kept_remainder(volume, file, rest, err));
+        if (read_through((struct slice){&rest->source, 0, rest->source.size}, err) != 0)
+            return fail_within(err, "%.*s", SPAN_FORMAT(file->path));
     }
     return 0;
 }
@@ -34,5 +52,5 @@ int volume_verify(const struct volume *volume, const struct verification *how, s
             return -1;
         how->report(how->context, err);
     }
-    return 0;
+    return how->read_everything ? read_remainders(volume, err) : 0;
 }

@@ -2,9 +2,12 @@
 
 #include "codec/format/layout.h"
 
+enum { MOST_DOTS = 16 };
+
 struct open_item {
     uint32_t index;
     uint32_t members;
+    bool is_copy;                 /* Its members were checked in another volume. */
     struct composite_check check; /* Unused for a folder. */
 };
 
@@ -17,6 +20,13 @@ int builder_new(struct volume *volume, struct read_rules rules, struct builder *
     if (!rules.max_depth)
         (*out)->rules.max_depth = DEFAULT_MAX_DEPTH;
     return 0;
+}
+
+int builder_new_volume(struct read_rules rules, struct volume **volume, struct builder **out,
+                       struct error *err)
+{
+    TRY(volume_new(volume, err));
+    return builder_new(*volume, rules, out, err);
 }
 
 void builder_free(struct builder *builder)
@@ -38,10 +48,10 @@ static struct open_item *open_composite(const struct builder *builder)
     return builder->depth ? innermost(builder) : NULL;
 }
 
-static uint32_t next_position(struct builder *builder)
+static uint32_t *next_position(struct builder *builder)
 {
     struct open_item *parent = innermost(builder);
-    return parent ? parent->members++ : builder->top_level++;
+    return parent ? &parent->members : &builder->top_level;
 }
 
 uint32_t builder_next_place(const struct builder *builder, uint32_t *position)
@@ -99,8 +109,8 @@ static void pop(struct builder *builder)
 /* Closes the composites that have all their members or, with `all`, every one. */
 static int close_composites(struct builder *builder, bool all, struct error *err)
 {
-    for (struct open_item *open;
-         (open = open_composite(builder)) && (all || open->members == open->check.expected);) {
+    for (struct open_item *open; (open = open_composite(builder)) && !open->is_copy &&
+                                 (all || open->members == open->check.expected);) {
         if (composite_end(&open->check, err) != 0)
             TRY(damage(builder, open->index, open->index, err));
         pop(builder);
@@ -111,44 +121,51 @@ static int close_composites(struct builder *builder, bool all, struct error *err
 static bool has_no_values(const struct descriptor *d)
 {
     bool is_group = d->layout == LAYOUT_COMPOSITE && d->composite.rule == RULE_GROUP;
-    return is_group || tag_is_private(d->type) || tag_is_private(d->layout) ||
+    return is_group || !descriptor_type(d) || tag_is_private(d->layout) ||
            d->type == DTYPE_FLOAT128 || descriptor_is_dynamic(d);
 }
 
-static int store(struct builder *builder, const struct new_item *new, struct error *err)
+/* Gives `item` its place, and a copy of its descriptor and name. */
+static int store(struct builder *builder, struct item item, struct span name, struct error *err)
 {
     struct volume *volume = builder->volume;
-    const struct descriptor *d = &builder->descriptor;
     const struct open_item *parent = innermost(builder);
+    struct chunk_place place = chunk_of(builder->count);
     REQUIRE(builder->count < MAX_ITEMS, err, "there are more items than the limit of %d",
             MAX_ITEMS);
-    REQUIRE(new->name.size <= MAX_NAME_SIZE, err, "a name is longer than the limit of %d bytes",
+    REQUIRE(name.size <= MAX_NAME_SIZE, err, "a name is longer than the limit of %d bytes",
             MAX_NAME_SIZE);
-    if (!volume->chunks[builder->count / ITEMS_PER_CHUNK])
-        NEW_RAW(volume->chunks[builder->count / ITEMS_PER_CHUNK], ITEMS_PER_CHUNK, err);
-    uint8_t *bytes = arena_take(&volume->arena, new->descriptor.size + new->name.size);
+    if (!volume->chunks[place.chunk])
+        NEW_RAW(volume->chunks[place.chunk], place.size, err);
+    uint8_t *bytes = arena_take(&volume->arena, item.descriptor_size + name.size);
     if (!bytes)
         return fail_memory(err);
-    memcpy(bytes, new->descriptor.data, new->descriptor.size);
-    if (new->name.size)
-        memcpy(bytes + new->descriptor.size, new->name.data, new->name.size);
+    memcpy(bytes, item.bytes, item.descriptor_size);
+    if (name.size)
+        memcpy(bytes + item.descriptor_size, name.data, name.size);
 
-    *volume_item(volume, builder->count) = (struct item){
-        .bytes = bytes,
+    item.bytes = bytes;
+    item.name_size = (uint16_t)name.size;
+    item.parent = parent ? parent->index : VOLUME_ROOT;
+    item.position = (*next_position(builder))++;
+    item.end = builder->count + 1;
+    *volume_item(volume, builder->count++) = item;
+    return 0;
+}
+
+static struct item item_of(const struct new_item *new, const struct descriptor *d)
+{
+    return (struct item){
+        .bytes = new->descriptor.data,
         .data_offset = new->data_offset,
-        .parent = parent ? parent->index : VOLUME_ROOT,
-        .position = next_position(builder),
-        .end = builder->count + 1,
+        .source = new->source,
         .descriptor_size = (uint32_t) new->descriptor.size,
         .table_offset = d->table_offset,
-        .name_size = (uint16_t) new->name.size,
         .buffer_count = d->buffer_count,
         .flags = (d->layout == LAYOUT_COMPOSITE ? ITEM_COMPOSITE : 0) |
                  (has_no_values(d) ? ITEM_OPAQUE : 0),
         .alignment_bits = new->alignment_bits,
     };
-    builder->count++;
-    return 0;
 }
 
 /* In permissive mode the second bearer of a name loses it, and goes by its position. */
@@ -175,6 +192,7 @@ static int push(struct builder *builder, uint32_t index, struct error *err)
         return fail_memory(err);
     open->index = index;
     open->members = 0;
+    open->is_copy = false;
     composite_begin(&open->check, &builder->descriptor, builder->volume->seed);
     return 0;
 }
@@ -184,12 +202,13 @@ int builder_add(struct builder *builder, const struct new_item *item, struct err
     struct descriptor *d = &builder->descriptor;
     struct open_item *parent = open_composite(builder);
     uint32_t index = builder->count;
-    TRY(descriptor_decode(item->descriptor, d, err));
+    if (!item->decoded)
+        TRY(descriptor_decode(item->descriptor, d, err));
     bool head = d->layout == LAYOUT_COMPOSITE;
     REQUIRE(!head || builder->depth < builder->rules.max_depth, err,
             "composites nest deeper than the limit of %" PRIu64 " (max_depth)",
             builder->rules.max_depth);
-    TRY(store(builder, item, err));
+    TRY(store(builder, item_of(item, d), item->name, err));
     TRY(claim_name(builder, index, err));
     if (descriptor_validate(d, err) != 0)
         TRY(damage(builder, index, index, err));
@@ -205,35 +224,82 @@ int builder_add(struct builder *builder, const struct new_item *item, struct err
     return close_composites(builder, false, err);
 }
 
-int builder_add_descriptor(struct builder *builder, const struct descriptor *d, struct span name,
-                           uint64_t data_offset, struct error *err)
+int builder_add_descriptor(struct builder *builder, const struct descriptor *d,
+                           struct new_item item, struct error *err)
 {
     AUTO_BYTES struct bytes encoded = {0};
     TRY(descriptor_encode(d, &encoded, err));
-    return builder_add(builder, &(struct new_item){bytes_span(&encoded), name, data_offset, 0},
-                       err);
+    item.descriptor = bytes_span(&encoded);
+    return builder_add(builder, &item, err);
+}
+
+int builder_copy(struct builder *builder, const struct item *item, struct span name,
+                 uint32_t source, struct error *err)
+{
+    struct open_item *parent = open_composite(builder);
+    struct item copy = *item;
+    uint32_t index = builder->count;
+    bool joins = parent && !parent->is_copy;
+    copy.source = source;
+    copy.flags &= (uint8_t)~ITEM_KEPT;
+    if (joins || item->flags & ITEM_COMPOSITE)
+        item_decode(item, &builder->descriptor);
+    /* An unnamed item goes by its position, also after one that could not be framed. */
+    if (!name.size && !joins && item->position > *next_position(builder))
+        *next_position(builder) = item->position;
+    TRY(store(builder, copy, name, err));
+    TRY(claim_name(builder, index, err));
+    if (joins && composite_add(&parent->check, &builder->descriptor, err) != 0)
+        TRY(damage(builder, index, parent->index, err));
+    if (!(item->flags & ITEM_COMPOSITE)) {
+        settle(builder, volume_item(builder->volume, index));
+        return close_composites(builder, false, err);
+    }
+    TRY(push(builder, index, err));
+    innermost(builder)->is_copy = true;
+    builder->depth++;
+    return 0;
+}
+
+int builder_end_copy(struct builder *builder, struct error *err)
+{
+    pop(builder);
+    return close_composites(builder, false, err);
 }
 
 int builder_skip(struct builder *builder, struct error *err)
 {
     TRY(builder_tolerate(builder, err));
-    next_position(builder);
+    ++*next_position(builder);
     return close_composites(builder, false, err);
+}
+
+bool builder_has_name(const struct builder *builder, struct span name)
+{
+    uint32_t position;
+    uint32_t scope = volume_scope(builder->volume, builder_next_place(builder, &position));
+    return volume_find_name_below(builder->volume, scope, name, builder->count, &position);
 }
 
 int builder_open_folder(struct builder *builder, struct span name, struct error *err)
 {
     AUTO_BYTES struct bytes head = {0};
+    AUTO_BYTES struct bytes own = {0};
     struct descriptor *d = &builder->descriptor;
     uint32_t index = builder->count;
     TRY(builder_finish(builder, err));
     REQUIRE(name.size && LIST_COUNT(struct open_item, &builder->open) < DEFAULT_MAX_DEPTH, err,
             "a folder has no name, or lies deeper than %d levels", DEFAULT_MAX_DEPTH);
+    bytes_put(&own, name);
+    for (int dots = 0; dots < MOST_DOTS && builder_has_name(builder, bytes_span(&own)); dots++)
+        bytes_fill(&own, '.', 1);
+    TRY(bytes_check(&own, err));
     descriptor_init(d, DTYPE_UINT8, LAYOUT_COMPOSITE, 0, NULL);
     d->composite.rule = RULE_GROUP;
     TRY(descriptor_encode(d, &head, err));
-    TRY(store(builder, &(struct new_item){.descriptor = bytes_span(&head), .name = name}, err));
-    volume_item(builder->volume, index)->flags |= ITEM_FOLDER;
+    struct item folder = item_of(&(struct new_item){.descriptor = bytes_span(&head)}, d);
+    folder.flags |= ITEM_FOLDER;
+    TRY(store(builder, folder, bytes_span(&own), err));
     TRY(claim_name(builder, index, err));
     return push(builder, index, err);
 }

@@ -26,6 +26,9 @@ struct builder {
 
 int builder_new(struct volume *volume, struct read_rules rules, struct builder **out,
                 struct error *err);
+/* Starts the volume too. The caller closes it, also on failure. */
+int builder_new_volume(struct read_rules rules, struct volume **volume, struct builder **out,
+                       struct error *err);
 void builder_free(struct builder *builder);
 DEFINE_AUTO(builder_free)
 
@@ -33,13 +36,21 @@ struct new_item {
     struct span descriptor, name;
     uint64_t data_offset;
     uint8_t alignment_bits;
+    uint32_t source;
+    bool decoded; /* The builder's `descriptor` holds it already. */
 };
 
-/* Copies the item. The caller sees to it that its buffers lie in the source. */
+/* Copies the item. The caller sees to it that its buffers lie in that source. */
 int builder_add(struct builder *builder, const struct new_item *item, struct error *err);
-/* The same for a descriptor that is not encoded yet. */
-int builder_add_descriptor(struct builder *builder, const struct descriptor *d, struct span name,
-                           uint64_t data_offset, struct error *err);
+/* The same, with `d` for its descriptor. */
+int builder_add_descriptor(struct builder *builder, const struct descriptor *d,
+                           struct new_item item, struct error *err);
+
+/* Copies an item of another volume as it is, flaws included. A composite's members follow, and then
+ * builder_end_copy(). */
+int builder_copy(struct builder *builder, const struct item *item, struct span name,
+                 uint32_t source, struct error *err);
+int builder_end_copy(struct builder *builder, struct error *err);
 
 /* The parent that the next item will have, and its position there. */
 uint32_t builder_next_place(const struct builder *builder, uint32_t *position);
@@ -49,9 +60,13 @@ int builder_tolerate(struct builder *builder, struct error *err);
 /* The same for an item that cannot be framed: it keeps its position, and tears its composite. */
 int builder_skip(struct builder *builder, struct error *err);
 
-/* Items between these two calls go into a folder, where their names have a scope of their own. */
+/* Items between these two calls go into a folder, where their names have a scope of their own. A
+ * folder whose name is taken gets dots added. */
 int builder_open_folder(struct builder *builder, struct span name, struct error *err);
 int builder_close_folder(struct builder *builder, struct error *err);
+
+/* Whether an item in the open folder, or at the top, has this name. */
+bool builder_has_name(const struct builder *builder, struct span name);
 
 /* Says that no more members will come: a composite that is still open is torn. */
 int builder_finish(struct builder *builder, struct error *err);

@@ -82,3 +82,75 @@ int kv_validate(struct span section, struct error *err)
             "the KV section's length does not match its entries");
     return 0;
 }
+
+bool kv_is_own(const struct kv_entry *entry)
+{
+    struct span key = entry->key;
+    return span_skip(&key, KV_OWN_PREFIX);
+}
+
+bool kv_is_attachment(const struct kv_entry *entry, struct span *path)
+{
+    *path = entry->key;
+    return entry->type == KV_BYTES && !entry->is_array && span_skip(path, KV_FILE_PREFIX);
+}
+
+void kv_list_free(struct kv_list *list)
+{
+    bytes_free(&list->section);
+    json_decref(list->places);
+}
+
+static json_t *place_of(const struct kv_list *list, struct span key)
+{
+    return json_object_getn(list->places, (const char *)key.data, key.size);
+}
+
+int kv_list_add(struct kv_list *list, struct span key, struct span value, struct error *err)
+{
+    REQUIRE(key.size && key.size <= UINT16_MAX && utf8_valid(key), err,
+            "a metadata key must be 1 to 65535 bytes of UTF-8, unlike '%.*s'", SPAN_FORMAT(key));
+    if (place_of(list, key))
+        return 0;
+    if (!list->section.size) {
+        list->places = json_object();
+        bytes_number(&list->section, 0, 4);
+    }
+    if (json_object_setn_new_nocheck(list->places, (const char *)key.data, key.size,
+                                     json_from_u64(list->section.size)))
+        return fail_memory(err);
+    bytes_counted(&list->section, key, 2);
+    bytes_put(&list->section, value);
+    TRY(bytes_check(&list->section, err));
+    REQUIRE(list->section.size <= MAX_KV_SIZE, err, "the metadata is over the limit of 256 MiB");
+    store_le(list->section.data, json_object_size(list->places), 4);
+    return 0;
+}
+
+int kv_list_add_content(struct kv_list *list, struct span key, uint8_t type, struct span content,
+                        struct error *err)
+{
+    AUTO_BYTES struct bytes value = {0};
+    bytes_number(&value, type, 1);
+    bytes_counted(&value, content, 4);
+    TRY(bytes_check(&value, err));
+    return kv_list_add(list, key, bytes_span(&value), err);
+}
+
+int kv_list_add_section(struct kv_list *list, struct span section, struct error *err)
+{
+    struct kv_entry entry;
+    for (struct cursor entries = kv_begin(section); kv_next(&entries, &entry);)
+        if (!kv_is_own(&entry))
+            TRY(kv_list_add(list, entry.key, entry.encoded, err));
+    return 0;
+}
+
+bool kv_list_contradicts(const struct kv_list *list, const struct kv_entry *entry)
+{
+    struct cursor entries = {bytes_span(&list->section), false};
+    struct kv_entry first;
+    const json_t *place = place_of(list, entry->key);
+    cursor_take(&entries, (size_t)json_integer_value(place));
+    return place && kv_next(&entries, &first) && !span_equal(first.encoded, entry->encoded);
+}

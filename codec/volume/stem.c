@@ -14,18 +14,16 @@ bool stem_split(struct span file_name, struct span *stem, struct span *extension
     return span_is(*extension, "json") || span_is(*extension, "npy") || role_exists(*extension);
 }
 
-struct stem stem_of(const struct item *item)
+static struct stem escape(struct span name, bool composite, uint32_t position)
 {
-    struct span name = item_name(item);
     struct span before;
     struct span extension;
     struct stem stem;
-    size_t clashing_dot =
-        item->flags & ITEM_COMPOSITE && stem_split(name, &before, &extension) ? before.size : 0;
+    size_t clashing_dot = composite && stem_split(name, &before, &extension) ? before.size : 0;
     size_t size = 0;
     size_t cut = 0;
     if (!name.size)
-        size = (size_t)snprintf(stem.text, sizeof stem.text, "%06u", item->position);
+        size = (size_t)snprintf(stem.text, sizeof stem.text, "%06u", position);
 
     for (size_t at = 0; at < name.size;) {
         uint8_t byte = name.data[at];
@@ -33,7 +31,7 @@ struct stem stem_of(const struct item *item)
         bool escaped = !length || byte < 0x20 || byte == 0x7F || byte == '/' || byte == '%' ||
                        (byte == '.' && (at == 0 || at == clashing_dot));
         if (size + (escaped ? 3 : length) > MAX_STEM_SIZE) {
-            snprintf(stem.text + cut, sizeof stem.text - cut, "%%~%u", item->position);
+            snprintf(stem.text + cut, sizeof stem.text - cut, "%%~%u", position);
             return stem;
         }
         if (escaped)
@@ -46,6 +44,16 @@ struct stem stem_of(const struct item *item)
     }
     stem.text[size] = '\0';
     return stem;
+}
+
+struct stem stem_of(const struct item *item)
+{
+    return escape(item_name(item), item->flags & ITEM_COMPOSITE, item->position);
+}
+
+struct stem stem_of_name(struct span name)
+{
+    return escape(name, false, 0);
 }
 
 void stem_path(const struct volume *volume, uint32_t index, struct bytes *out)

@@ -13,6 +13,8 @@ struct stem {
 };
 
 struct stem stem_of(const struct item *item);
+/* That of a tensor with this name, which comes first in its folder. */
+struct stem stem_of_name(struct span name);
 /* Appends the item's path from the root of the tree, without an extension. */
 void stem_path(const struct volume *volume, uint32_t index, struct bytes *out);
 

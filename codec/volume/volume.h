@@ -1,5 +1,6 @@
-/* A volume says which items exist and where their buffers lie in a source. Items are numbered in
- * pre-order and never change or move once they are published; a live volume only gains more. */
+/* A volume is one version of one file, model or directory: its items, the sources in which their
+ * buffers lie, and its metadata. Items are numbered in pre-order and never change or move once they
+ * are published; a live volume only gains more. Safe to read from many threads. */
 #pragma once
 
 #include "codec/base/hash.h"
@@ -9,20 +10,23 @@
 /* The parent of the top-level items. One more than it is item 0, as for any parent. */
 #define VOLUME_ROOT UINT32_MAX
 
-enum { MAX_ITEMS = 1 << 24, ITEMS_PER_CHUNK = 1 << 12, MAX_NAME_SIZE = UINT16_MAX };
+enum { MAX_ITEMS = 1 << 24, MAX_NAME_SIZE = UINT16_MAX };
 enum { DEFAULT_MAX_DEPTH = 64, HIGHEST_MAX_DEPTH = 256 };
 
 enum {
     ITEM_COMPOSITE = 1 << 0,
-    ITEM_FOLDER = 1 << 1,  /* Not stored: it stands for a served file or directory. */
+    ITEM_FOLDER = 1 << 1,  /* Not stored: it stands for a file or a directory. */
     ITEM_DAMAGED = 1 << 2, /* Breaks a rule, or is a torn composite. Only in permissive mode. */
     ITEM_OPAQUE = 1 << 3,  /* Has no defined values. */
+    ITEM_LINK = 1 << 4,    /* A folder whose members are those of another volume; see links.h. */
+    ITEM_KEPT = 1 << 5,    /* Part of a kept file; see kept.h. */
 };
 
 /* Kept small, with the descriptor still encoded: there may be millions. */
 struct item {
     const uint8_t *bytes; /* The descriptor, then the name. */
-    uint64_t data_offset; /* Of buffer 0 in the source. */
+    uint64_t data_offset; /* Of buffer 0 in its source. */
+    uint32_t source;      /* The number of that source, or of its link. */
     uint32_t parent, position;
     uint32_t end; /* The first item that is not this one or inside it. */
     uint32_t descriptor_size, table_offset;
@@ -31,7 +35,15 @@ struct item {
     uint8_t alignment_bits; /* Each further buffer starts at a multiple of 2 to this power. */
 };
 
-enum volume_format { FORMAT_STREAM, FORMAT_CONTAINER, FORMAT_REMOTE };
+/* A server sends these numbers. */
+enum volume_format {
+    FORMAT_STREAM,
+    FORMAT_CONTAINER,
+    FORMAT_FOREIGN,   /* One file in another format, or a sharded set. */
+    FORMAT_FOLDER,    /* A folder that was read as a whole. */
+    FORMAT_DIRECTORY, /* Links to the sources in a folder. */
+    FORMAT_REMOTE,
+};
 
 /* Whatever adds items after the volume was opened. */
 struct feed {
@@ -41,37 +53,76 @@ struct feed {
     void (*close)(struct feed *); /* NULL if it is part of the source. */
 };
 
+/* Items lie in chunks that double in size at first, as there may be thousands of small volumes. */
+enum { FIRST_CHUNK_BITS = 4, LAST_CHUNK_BITS = 18 };
+enum { ITEM_CHUNKS = LAST_CHUNK_BITS - FIRST_CHUNK_BITS + (MAX_ITEMS >> LAST_CHUNK_BITS) };
+
 struct volume {
-    struct source *source;
-    bool in_place; /* Offsets in the source are offsets in the user's own file. */
+    atomic_uint owners;
+    struct source *source; /* Number 0, from which it was read; NULL if there are several. */
     int64_t modified;
     struct short_text version; /* Changes whenever the bytes do; empty if nothing tells. */
     struct feed *feed;
     atomic_bool growing;
-    const char *advice; /* For the user, or NULL. */
     _Atomic uint32_t count;
-    _Atomic enum volume_format format; /* A pipe shows late that it holds a container. */
+    _Atomic enum volume_format format; /* A pipe shows late what it holds. */
 
-    /* A feed may set these late, so they are read under the mutex or before it starts. */
+    /* For the user. */
+    const char *advice;        /* Or NULL. */
+    uint64_t hidden, excluded; /* Entries of a folder that were left out. */
+
+    /* A feed may set these late, so they are read under the mutex, or once it has ended. */
     pthread_mutex_t mutex;
+    const char *format_name;
     uint8_t container_minor;
-    struct span kv;      /* The validated KV section, or nothing. */
-    struct error damage; /* The first fault that permissive mode let pass; code 0 if none. */
+    struct span kv;            /* The validated KV section, or nothing. */
+    struct error damage;       /* The first fault that permissive mode let pass; code 0 if none. */
+    struct bytes more_sources; /* struct source *, from number 1 on. */
+    bool was_folder;           /* Its kept files are all of one. */
+    struct bytes kept, parts;  /* See kept.h. */
+
+    struct links *links;  /* Or NULL. */
+    struct bytes origins; /* int: O_PATH descriptors of the local files behind it, if asked for. */
+    struct bytes lenders; /* struct volume *, which some of its sources cannot do without. */
 
     struct table names;
     uint64_t seed;
     struct arena arena;
-    struct item *chunks[MAX_ITEMS / ITEMS_PER_CHUNK];
+    struct item *chunks[ITEM_CHUNKS];
 };
 
 int volume_new(struct volume **out, struct error *err);
-/* Closes its feed and its source too. */
-void volume_free(struct volume *volume);
-DEFINE_AUTO(volume_free)
+/* Adds an owner, and returns the volume. Each owner closes it, and the last one frees it. */
+struct volume *volume_share(struct volume *volume);
+void volume_close(struct volume *volume);
+DEFINE_AUTO(volume_close)
+
+/* Takes over `source`, also on failure. It may be NULL. */
+int volume_add_source(struct volume *volume, struct source *source, uint32_t *number,
+                      struct error *err);
+uint32_t volume_source_count(const struct volume *volume);
+struct source *volume_source(const struct volume *volume, uint32_t number);
+/* Fails if any of its sources has changed. */
+int volume_check(const struct volume *volume, struct error *err);
+/* Notes that it shows this open file, which stays the caller's. Does nothing for -1. */
+int volume_add_origin(struct volume *volume, int fd, struct error *err);
+
+struct chunk_place {
+    uint32_t chunk, size, position;
+};
+
+static inline struct chunk_place chunk_of(uint32_t index)
+{
+    uint32_t count = index + (1U << FIRST_CHUNK_BITS);
+    uint32_t bits = (uint32_t)min_u64(31 - (unsigned)__builtin_clz(count), LAST_CHUNK_BITS);
+    return (struct chunk_place){bits - FIRST_CHUNK_BITS + (count >> bits) - 1, 1U << bits,
+                                count & ((1U << bits) - 1)};
+}
 
 static inline struct item *volume_item(const struct volume *volume, uint32_t index)
 {
-    return &volume->chunks[index / ITEMS_PER_CHUNK][index % ITEMS_PER_CHUNK];
+    struct chunk_place place = chunk_of(index);
+    return &volume->chunks[place.chunk][place.position];
 }
 
 static inline uint32_t volume_end(const struct volume *volume, uint32_t parent)
@@ -99,13 +150,24 @@ struct extent {
     uint64_t offset, size;
 };
 
+/* Where a buffer lies in the item's source; and the same with that source. */
 struct extent item_buffer(const struct item *item, unsigned buffer);
+struct slice volume_buffer(const struct volume *volume, const struct item *item, unsigned buffer);
 /* The sizes of its buffers, added up. */
 uint64_t item_data_size(const struct item *item);
 /* Cannot fail: it worked when the item was added. */
 void item_decode(const struct item *item, struct descriptor *d);
 
+struct totals {
+    uint64_t tensors, composites, buffers, data_size;
+};
+
+/* Of the items from `first` to before `end`. */
+struct totals volume_totals(const struct volume *volume, uint32_t first, uint32_t end);
+
 struct span volume_kv(struct volume *volume);
+/* Copies a valid section. */
+int volume_set_kv(struct volume *volume, struct span section, struct error *err);
 /* Names are unique within a scope: the nearest folder around `parent`, or the root. */
 uint32_t volume_scope(const struct volume *volume, uint32_t parent);
 bool volume_find_name(struct volume *volume, uint32_t scope, struct span name, uint32_t *index);

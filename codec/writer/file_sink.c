@@ -1,15 +1,29 @@
+#include <fcntl.h>
+
 #include "codec/base/io.h"
 #include "codec/writer/sink.h"
 
 #define BUFFER_SIZE (256 * KIB)
 #define SMALLEST_COPY (64 * KIB) /* Less is cheaper to gather than to copy in the kernel. */
+#define WRITEBACK_STEP (8 * MIB)
 
 struct file_sink {
     struct sink sink;
     int fd;
     bool cannot_copy;
     struct bytes pending;
+    uint64_t dirty; /* Bytes that the disk has not been given yet. */
 };
+
+/* The file is synced at its end, so the disk may as well work meanwhile. A pipe refuses this. */
+static void start_writeback(struct file_sink *file, uint64_t written)
+{
+    file->dirty += written;
+    if (file->dirty < WRITEBACK_STEP)
+        return;
+    file->dirty = 0;
+    sync_file_range(file->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+}
 
 static int file_flush(struct sink *sink, struct error *err)
 {
@@ -23,6 +37,7 @@ static int file_flush(struct sink *sink, struct error *err)
 static int file_write(struct sink *sink, struct span data, struct error *err)
 {
     struct file_sink *file = (struct file_sink *)sink;
+    start_writeback(file, data.size);
     if (file->pending.size + data.size > BUFFER_SIZE)
         TRY(file_flush(sink, err));
     if (data.size >= BUFFER_SIZE)
@@ -40,6 +55,7 @@ static ssize_t file_copy(struct sink *sink, int fd, uint64_t offset, size_t size
         return 0;
     ssize_t copied = copy_file_range(fd, &from, file->fd, NULL, size, 0);
     file->cannot_copy = copied < 0;
+    start_writeback(file, copied > 0 ? (uint64_t)copied : 0);
     return copied;
 }
 

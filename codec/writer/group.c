@@ -1,11 +1,12 @@
-/* `pack --group`: "h.0.attn.weight" goes into the groups "h", "h.0" and "h.0.attn", and keeps its
- * name. The plan gets a new volume over the same data. */
-#include "codec/writer/plan.h"
+#include "codec/writer/group.h"
+
+#include "codec/volume/graft.h"
 
 struct grouping {
     struct volume *flat;
-    struct builder *builder;
-    uint32_t *order; /* The top-level items, sorted so that each group is one run. */
+    struct graft *graft;
+    uint32_t scope;
+    uint32_t *order; /* The scope's items, sorted so that each group is one run. */
 };
 
 static bool is_number(struct span text)
@@ -52,17 +53,6 @@ static size_t member_end(const struct grouping *g, size_t position, size_t end, 
     return position;
 }
 
-static int copy_item(struct grouping *g, uint32_t first, struct error *err)
-{
-    for (uint32_t index = first; index < volume_item(g->flat, first)->end; index++) {
-        const struct item *item = volume_item(g->flat, index);
-        TRY(builder_add(
-            g->builder,
-            &(struct new_item){item_descriptor(item), item_name(item), item->data_offset, 0}, err));
-    }
-    return 0;
-}
-
 /* A group whose name is taken, as "a" is beside "a.b", keeps its dot, or gets more. */
 static int add_head(struct grouping *g, struct span prefix, uint32_t members, struct error *err)
 {
@@ -70,15 +60,15 @@ static int add_head(struct grouping *g, struct span prefix, uint32_t members, st
     struct descriptor head;
     uint32_t other;
     bytes_put(&name, span_at(prefix.data, prefix.size - 1));
-    while (!name.failed && (volume_find_name(g->flat, VOLUME_ROOT, bytes_span(&name), &other) ||
-                            volume_find_name_below(g->builder->volume, VOLUME_ROOT,
-                                                   bytes_span(&name), g->builder->count, &other)))
+    while (!name.failed && (volume_find_name(g->flat, g->scope, bytes_span(&name), &other) ||
+                            builder_has_name(g->graft->builder, bytes_span(&name))))
         bytes_fill(&name, '.', 1);
     TRY(bytes_check(&name, err));
     descriptor_init(&head, DTYPE_UINT8, LAYOUT_COMPOSITE, 1, &(uint64_t){0});
     head.composite.rule = RULE_GROUP;
     head.composite.member_count = members;
-    return builder_add_descriptor(g->builder, &head, bytes_span(&name), 0, err);
+    return builder_add_descriptor(g->graft->builder, &head,
+                                  (struct new_item){.name = bytes_span(&name)}, err);
 }
 
 #define NO_MORE_LEVELS MAX_NAME_SIZE /* Skipping this much leaves no name a prefix. */
@@ -92,7 +82,7 @@ static int add_members(struct grouping *g, size_t position, size_t end, size_t s
         uint32_t members = 0;
         next = member_end(g, position, end, skipped);
         if (!prefix.size) {
-            TRY(copy_item(g, g->order[position], err));
+            TRY(graft_item(g->graft, g->order[position], err));
             continue;
         }
         for (size_t at = position; at < next; at = member_end(g, at, next, inner))
@@ -107,33 +97,46 @@ static unsigned deepest_nesting(const struct volume *volume, uint32_t parent)
 {
     unsigned deepest = 0;
     VOLUME_EACH_MEMBER(volume, parent, member)
-    if (volume_item(volume, member)->flags & ITEM_COMPOSITE)
-        deepest = (unsigned)max_u64(deepest, 1 + deepest_nesting(volume, member));
+        if ((volume_item(volume, member)->flags & (ITEM_COMPOSITE | ITEM_FOLDER)) == ITEM_COMPOSITE)
+            deepest = (unsigned)max_u64(deepest, 1 + deepest_nesting(volume, member));
     return deepest;
 }
 
-int plan_group(struct plan *plan, struct error *err)
+/* Folders come last, each grouped within itself. */
+static int group_scope(struct graft *graft, uint32_t scope, struct error *err)
 {
-    AUTO(volume_free) struct volume *grouped = NULL;
-    AUTO(builder_free) struct builder *builder = NULL;
     AUTO(free) uint32_t *order = NULL;
-    struct volume *flat = plan->volume;
-    unsigned nesting = deepest_nesting(flat, VOLUME_ROOT);
+    struct volume *flat = graft->from;
+    unsigned nesting = deepest_nesting(flat, scope);
     size_t count = 0;
-    if (nesting >= PORTABLE_DEPTH)
-        return 0;
-    NEW_RAW(order, flat->count, err);
-    VOLUME_EACH_MEMBER(flat, VOLUME_ROOT, member)
-    order[count++] = member;
-    qsort_r(order, count, sizeof *order, compare_items, flat);
+    NEW_RAW(order, volume_end(flat, scope) - (scope + 1), err);
+    VOLUME_EACH_MEMBER(flat, scope, member)
+        if (!(volume_item(flat, member)->flags & ITEM_FOLDER))
+            order[count++] = member;
+    if (nesting < PORTABLE_DEPTH)
+        qsort_r(order, count, sizeof *order, compare_items, flat);
+    TRY(add_members(&(struct grouping){flat, graft, scope, order}, 0, count,
+                    nesting < PORTABLE_DEPTH ? 0 : NO_MORE_LEVELS, PORTABLE_DEPTH - nesting, err));
+    VOLUME_EACH_MEMBER(flat, scope, member)
+        if (volume_item(flat, member)->flags & ITEM_FOLDER) {
+            TRY(builder_open_folder(graft->builder, item_name(volume_item(flat, member)), err));
+            TRY(group_scope(graft, member, err));
+            TRY(builder_close_folder(graft->builder, err));
+        }
+    return 0;
+}
 
-    TRY(volume_new(&grouped, err));
-    TRY(builder_new(grouped, (struct read_rules){0}, &builder, err));
-    TRY(add_members(&(struct grouping){flat, builder, order}, 0, count, 0, PORTABLE_DEPTH - nesting,
-                    err));
-    grouped->source = TAKE(flat->source);
-    builder_free(TAKE(plan->builder));
-    volume_free(flat);
-    plan->volume = TAKE(grouped);
+int volume_group(struct volume *flat, struct volume **out, struct error *err)
+{
+    AUTO(volume_close) struct volume *grouped = NULL;
+    AUTO(builder_free) struct builder *builder = NULL;
+    AUTO_GRAFT struct graft graft = {0};
+    TRY(builder_new_volume((struct read_rules){0}, &grouped, &builder, err));
+    TRY(graft_begin(&graft, builder, flat, err));
+    TRY(group_scope(&graft, VOLUME_ROOT, err));
+    TRY(graft_files(&graft, span_of(""), err));
+    TRY(volume_set_kv(grouped, flat->kv, err));
+    grouped->was_folder = flat->was_folder;
+    *out = TAKE(grouped);
     return 0;
 }

@@ -2,8 +2,8 @@
 
 #include "codec/base/output.h"
 #include "codec/base/progress.h"
-#include "codec/volume/container.h"
-#include "codec/volume/kv.h"
+#include "codec/readers/container.h"
+#include "codec/volume/fold.h"
 #include "codec/writer/sink.h"
 
 struct writer {
@@ -56,10 +56,9 @@ static ssize_t take_file(void *context, int fd, uint64_t offset, size_t size)
     return copied;
 }
 
-static int put_range(struct writer *w, struct source *source, struct extent range,
-                     struct error *err)
+static int put_slice(struct writer *w, struct slice slice, struct error *err)
 {
-    return source_pour(source, range.size, range.offset,
+    return source_pour(slice.source, slice.size, slice.offset,
                        &(struct consumer){take_data, take_file, w}, err);
 }
 
@@ -85,7 +84,7 @@ static int put_item(struct writer *w, const struct item *item, struct error *err
     struct extent data = {w->offset, 0};
     for (unsigned i = 0; i < item->buffer_count; i++) {
         TRY(cut(w, err));
-        TRY(put_range(w, w->volume->source, item_buffer(item, i), err));
+        TRY(put_slice(w, volume_buffer(w->volume, item, i), err));
         data.size = w->offset - data.offset;
         TRY(pad(w, w->data_alignment, err));
         TRY(cut(w, err));
@@ -98,16 +97,17 @@ static int put_item(struct writer *w, const struct item *item, struct error *err
 static int put_items(struct writer *w, struct error *err)
 {
     for (uint32_t index = 0; index < w->volume->count; index++)
-        TRY(put_item(w, volume_item(w->volume, index), err));
+        if (!(volume_item(w->volume, index)->flags & ITEM_FOLDER))
+            TRY(put_item(w, volume_item(w->volume, index), err));
     return 0;
 }
 
-static int put_header(struct writer *w, bool has_kv, struct error *err)
+static int put_header(struct writer *w, struct error *err)
 {
     AUTO_BYTES struct bytes header = {0};
     bytes_put(&header, span_of(CONTAINER_MAGIC));
     bytes_number(&header, 1, 4); /* Version 1.0, and two reserved bytes. */
-    bytes_number(&header, CONTAINER_HAS_CRC | (has_kv ? CONTAINER_HAS_KV : 0), 4);
+    bytes_number(&header, CONTAINER_HAS_CRC | (w->volume->kv.size ? CONTAINER_HAS_KV : 0), 4);
     bytes_number(&header, w->data_alignment, 4);
     bytes_number(&header, CONTAINER_HEADER_SIZE, 8);
     bytes_number(&header, w->volume->count, 8);
@@ -115,14 +115,13 @@ static int put_header(struct writer *w, bool has_kv, struct error *err)
     return put_built(w, &header, err);
 }
 
-static int put_footer(struct writer *w, const struct write_options *options, struct error *err)
+static int put_footer(struct writer *w, struct error *err)
 {
     AUTO_BYTES struct bytes trailer = {0};
     struct extent kv = {0};
-    if (options->kv_count) {
-        kv = (struct extent){w->offset, 4 + options->kv->size};
-        TRY(put(w, span_at(&options->kv_count, 4), err));
-        TRY(put_range(w, options->kv, (struct extent){0, options->kv->size}, err));
+    if (w->volume->kv.size) {
+        kv = (struct extent){w->offset, w->volume->kv.size};
+        TRY(put(w, w->volume->kv, err));
         TRY(pad(w, DESCRIPTOR_ALIGNMENT, err));
     }
     bytes_number(&trailer, w->offset, 8);
@@ -137,35 +136,37 @@ static int put_footer(struct writer *w, const struct write_options *options, str
     return put_built(w, &trailer, err);
 }
 
-static int put_container(struct writer *w, const struct write_options *options, struct error *err)
+static int put_container(struct writer *w, struct error *err)
 {
-    REQUIRE(!options->kv_count || options->kv->size + 4 <= MAX_KV_SIZE, err,
-            "the metadata and attached files are over the limit of 256 MiB");
     w->data_alignment = CONTAINER_MIN_ALIGNMENT;
     w->descriptor_alignment = DESCRIPTOR_ALIGNMENT;
     bytes_number(w->index, w->volume->count, 8);
-    TRY(put_header(w, options->kv_count > 0, err));
+    TRY(put_header(w, err));
     TRY(put_items(w, err));
-    return put_footer(w, options, err);
+    return put_footer(w, err);
 }
 
-int volume_write(const struct volume *volume, const struct write_options *options, int fd,
+int volume_write(struct volume *volume, const struct write_options *options, int fd,
                  struct error *err)
 {
     AUTO(sink_free) struct sink *sink = NULL;
     AUTO_BYTES struct bytes index = {0};
-    AUTO_PROGRESS struct progress progress = progress_begin(options->verb, 0);
-    for (uint32_t i = 0; i < volume->count; i++)
-        progress.total += item_data_size(volume_item(volume, i));
+    AUTO(volume_close) struct volume *folded = NULL;
+    if (!options->stream) {
+        TRY(volume_fold(volume, &folded, err));
+        volume = folded;
+    }
+    AUTO_PROGRESS struct progress progress =
+        progress_begin(options->verb, volume_totals(volume, 0, volume->count).data_size);
     TRY(options->zstd_level ? zstd_sink_new(fd, options->zstd_level, &sink, err)
                             : file_sink_new(fd, &sink, err));
 
     struct writer w = {volume, sink, &progress, 0, 1, 1, options->stream ? NULL : &index};
-    TRY(options->stream ? put_items(&w, err) : put_container(&w, options, err));
+    TRY(options->stream ? put_items(&w, err) : put_container(&w, err));
     return sink->finish(sink, err);
 }
 
-int volume_save(const struct volume *volume, const struct write_options *options, const char *path,
+int volume_save(struct volume *volume, const struct write_options *options, const char *path,
                 struct error *err)
 {
     AUTO_OUTPUT struct output output = OUTPUT_NONE;
@@ -174,5 +175,5 @@ int volume_save(const struct volume *volume, const struct write_options *options
             "will not write binary data to a terminal; redirect it, or name a file with -o");
     if (volume_write(volume, options, output.fd, err) != 0)
         return fail_within(err, "%s", path);
-    return output_commit(&output, false, err);
+    return output_commit(&output, true, err);
 }

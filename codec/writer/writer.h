@@ -6,15 +6,13 @@
 
 struct write_options {
     bool stream;
-    int zstd_level;    /* 0: not compressed. */
-    const char *verb;  /* For the progress bar; NULL for none. */
-    struct source *kv; /* Encoded KV entries, or NULL. */
-    uint32_t kv_count;
+    int zstd_level;   /* 0: not compressed. */
+    const char *verb; /* For the progress bar; NULL for none. */
 };
 
-/* For a container, every item needs a name. */
-int volume_write(const struct volume *volume, const struct write_options *options, int fd,
+/* For a container, every item needs a name. A stream has no folders, files or metadata. */
+int volume_write(struct volume *volume, const struct write_options *options, int fd,
                  struct error *err);
-/* The same, to a file that appears whole or not at all, or to "-". */
-int volume_save(const struct volume *volume, const struct write_options *options, const char *path,
+/* The same, to "-", or to a file that appears whole or not at all, and is then on the disk. */
+int volume_save(struct volume *volume, const struct write_options *options, const char *path,
                 struct error *err);

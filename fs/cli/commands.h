@@ -11,6 +11,7 @@ struct arguments {
     const char *output, *listen, *store, *client_ca, *layout;
     bool json, stream, group, insecure, parallel;
     uint64_t zstd_level, store_limit, transcode_limit, max_connections;
+    uint64_t file_limit; /* How many may be open. */
     const char *subject; /* What a failure is about. A command may change it. */
 };
 

@@ -33,8 +33,9 @@ int command_get(struct arguments *arguments, struct error *err)
 static int choose_item(struct volume *volume, struct span key, uint32_t *index, struct error *err)
 {
     *index = 0;
-    if ((volume->count && volume_item(volume, 0)->end == volume->count) ||
-        volume_find_key(volume, key, index))
+    bool found = (volume->count && volume_item(volume, 0)->end == volume->count) ||
+                 volume_find_key(volume, key, index);
+    if (found && !(volume_item(volume, *index)->flags & ITEM_FOLDER))
         return 0;
     return fail_invalid(err, "the file must hold exactly one item, or one with this key");
 }
@@ -42,7 +43,7 @@ static int choose_item(struct volume *volume, struct span key, uint32_t *index, 
 int command_put(struct arguments *arguments, struct error *err)
 {
     AUTO(peer_close) struct peer *peer = NULL;
-    AUTO(volume_free) struct volume *volume = NULL;
+    AUTO(volume_close) struct volume *volume = NULL;
     struct span key = span_of(arguments->operands[1]);
     uint32_t index;
     arguments->subject = arguments->operands[2];

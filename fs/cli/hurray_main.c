@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "fs/cli/commands.h"
+#include "fs/system/service.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -12,12 +13,13 @@ static const char help[] =
     "\n"
     "  ls SOURCE [--json]         show the tree, or one sidecar a line\n"
     "  verify SOURCE              check structure and buffer contents\n"
-    "  pack INPUT... -o OUT       write a container from safetensors, a model folder, .npy,\n"
-    "                             Hurray files or a copy of a mounted tree; OUT may be -\n"
+    "  pack INPUT... -o OUT       write a container from any sources, or from a copy of a\n"
+    "                             mounted tree; OUT may be -\n"
+    "      --exclude GLOB         leave these files of a folder out\n"
     "      --stream               write a stream, which has no names or metadata\n"
     "      --zstd[=LEVEL]         compress, seekably\n"
     "      --group                turn dotted names into nested groups\n"
-    "  serve [PATH]               serve a file or a directory over Level 3\n"
+    "  serve [PATH]               serve a file, a model or a directory over Level 3\n"
     "      --listen URL           default: hurray://127.0.0.1:4779\n"
     "      --store DIR            accept PUT, up to --store-limit SIZE (64G)\n"
     "      --cert, --key, --client-ca, --psk-file FILE    for hurrays://\n"
@@ -27,7 +29,8 @@ static const char help[] =
     "      --layout row_major|column_major, --parallel\n"
     "  put URL KEY FILE           send the one item in FILE\n"
     "\n"
-    "A SOURCE is a path, -, or a hurray://, hurrays://, hurray+unix://, http(s):// or s3://\n"
+    "A SOURCE is a Hurray, safetensors or .npy file, a sharded set's index, a model folder, a\n"
+    "directory of those, -, or a hurray://, hurrays://, hurray+unix://, http(s):// or s3://\n"
     "address. It takes --permissive, --max-depth N, --timeout SECONDS, --cache-dir DIR,\n"
     "--cache-size SIZE, and --keys, --ca, --cert, --key, --psk-file or --token-file FILE.\n"
     "\n"
@@ -46,7 +49,12 @@ static const struct command {
 } commands[] = {
     {"ls", "SOURCE", 1, 1, command_ls, {"json"}},
     {"verify", "SOURCE", 1, 1, command_verify, {0}},
-    {"pack", "INPUT...", 1, INT_MAX, command_pack, {"output", "stream", "zstd", "group"}},
+    {"pack",
+     "INPUT...",
+     1,
+     INT_MAX,
+     command_pack,
+     {"output", "stream", "zstd", "group", "exclude"}},
     {"serve",
      "at most one PATH",
      0,
@@ -67,6 +75,7 @@ static int parse(const struct command *command, int argc, char **argv, struct ar
         {"stream", .flag = &a->stream},
         {"zstd", .number = &a->zstd_level, .lowest = 1, .highest = 22, .bare = 3},
         {"group", .flag = &a->group},
+        {"exclude", .list = &a->location.open.excluded},
         {"listen", .text = &a->listen},
         {"store", .text = &a->store},
         {"store_limit", .number = &a->store_limit, .unit = UNIT_BYTES, .highest = MAX_SOURCE_SIZE},
@@ -83,8 +92,7 @@ static int parse(const struct command *command, int argc, char **argv, struct ar
     for (size_t i = 0; i < COUNT_OF(own); i++)
         for (const char *const *name = command->own_settings; *name; name++)
             settings_add(&settings, &own[i], strcmp(*name, own[i].name) == 0);
-    if (command->run != command_pack)
-        settings_add_location(&settings, &a->location);
+    settings_add_location(&settings, &a->location);
     TRY(settings_parse_flags(&settings, argc, argv, err));
 
     a->operands = argv + optind;
@@ -124,9 +132,14 @@ static int usage_error(const struct error *err)
     return EXIT_USAGE;
 }
 
+static void arguments_free(struct arguments *arguments)
+{
+    bytes_free(&arguments->location.open.excluded);
+}
+
 static int run(const struct command *command, int argc, char **argv)
 {
-    struct arguments arguments = {
+    __attribute__((cleanup(arguments_free))) struct arguments arguments = {
         .store_limit = 64 * GIB, .transcode_limit = 256 * MIB, .max_connections = 1024};
     struct error err;
     bool wants_help = false;
@@ -136,6 +149,7 @@ static int run(const struct command *command, int argc, char **argv)
         return fputs(help, stdout) < 0;
 
     stop_on_signals();
+    arguments.file_limit = service_raise_file_limit();
     arguments.subject = arguments.count ? arguments.operands[0] : NULL;
     if (command->run(&arguments, &err) == 0 &&
         (fflush(stdout) == 0 || fail_errno(&err, "cannot write") == 0))

@@ -29,14 +29,6 @@ static void put_branches(const struct volume *volume, const struct item *item, b
     bytes_printf(out, "%s", own ? (last ? "└── " : "├── ") : (last ? "    " : "│   "));
 }
 
-static uint64_t total_size(const struct volume *volume, uint32_t first, uint32_t end)
-{
-    uint64_t size = 0;
-    for (uint32_t index = first; index < end; index++)
-        size += item_data_size(volume_item(volume, index));
-    return size;
-}
-
 /* Appends the row's cells, each ended by a tab. */
 static void put_row(const struct volume *volume, uint32_t index, struct bytes *out)
 {
@@ -62,7 +54,7 @@ static void put_row(const struct volume *volume, uint32_t index, struct bytes *o
                                                    : layout_by_tag(d.layout)->name;
     bytes_printf(out, "\t%s%s\t%s\t%s\t", layout, item->flags & ITEM_DAMAGED ? " (invalid)" : "",
                  quantization_name(&d) ? quantization_name(&d) : "",
-                 format_size(total_size(volume, index, item->end)).text);
+                 format_size(volume_totals(volume, index, item->end).data_size).text);
 }
 
 static int characters(struct span text)
@@ -103,15 +95,11 @@ static int print_tree(const struct volume *volume, struct error *err)
     struct span heading = span_of("NAME\tTYPE\tSHAPE\tLAYOUT\tQUANTIZATION\tSIZE");
     AUTO_BYTES struct bytes row = {0};
     int widths[COLUMNS] = {0};
-    uint32_t tensors = 0;
-    uint32_t composites = 0;
+    struct totals all = volume_totals(volume, 0, volume->count);
     measure_row(heading, widths);
     for (uint32_t index = 0; index < volume->count; index++, row.size = 0) {
         put_row(volume, index, &row);
         measure_row(bytes_span(&row), widths);
-        uint8_t flags = volume_item(volume, index)->flags;
-        tensors += !(flags & ITEM_COMPOSITE);
-        composites += (flags & (ITEM_COMPOSITE | ITEM_FOLDER)) == ITEM_COMPOSITE;
     }
     print_row(heading, widths);
     for (uint32_t index = 0; index < volume->count; index++, row.size = 0) {
@@ -120,8 +108,9 @@ static int print_tree(const struct volume *volume, struct error *err)
         print_row(bytes_span(&row), widths);
         TRY(check_output(err));
     }
-    printf("%u tensor%s, %u composite%s, %s\n", tensors, tensors == 1 ? "" : "s", composites,
-           composites == 1 ? "" : "s", format_size(total_size(volume, 0, volume->count)).text);
+    printf("%" PRIu64 " tensor%s, %" PRIu64 " composite%s, %s\n", all.tensors,
+           all.tensors == 1 ? "" : "s", all.composites, all.composites == 1 ? "" : "s",
+           format_size(all.data_size).text);
     return 0;
 }
 
@@ -137,13 +126,30 @@ static int print_lines(const struct volume *volume, struct error *err)
     return 0;
 }
 
+struct omissions {
+    const char *subject;
+    unsigned count;
+};
+
+static void report_omission(void *context, const struct error *why)
+{
+    struct omissions *omissions = context;
+    report(omissions->subject, why->text);
+    omissions->count++;
+}
+
 int command_ls(struct arguments *arguments, struct error *err)
 {
-    AUTO(volume_free) struct volume *volume = NULL;
-    TRY(location_open(arguments->operands[0], &arguments->location, &volume, err));
+    struct omissions omissions = {.subject = arguments->subject};
+    AUTO(volume_close) struct volume *volume = NULL;
+    arguments->location.open.witness = (struct witness){report_omission, &omissions};
+    TRY(location_open_flat(arguments->operands[0], &arguments->location, &volume, err));
     if (volume->advice)
         report(arguments->subject, volume->advice);
     if (volume->damage.code)
         report(arguments->subject, volume->damage.text);
-    return arguments->json ? print_lines(volume, err) : print_tree(volume, err);
+    TRY(arguments->json ? print_lines(volume, err) : print_tree(volume, err));
+    REQUIRE(!omissions.count, err, "the listing lacks %u entr%s that cannot be read",
+            omissions.count, omissions.count == 1 ? "y" : "ies");
+    return 0;
 }

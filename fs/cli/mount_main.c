@@ -1,4 +1,5 @@
 /* mount.hurray */
+#include <fcntl.h>
 #include <stdio.h>
 
 #include "codec/values/verify.h"
@@ -11,9 +12,10 @@ enum { EXIT_USAGE = 1, EXIT_SYSTEM = 2, EXIT_CANNOT_MOUNT = 32 }; /* As mount(8)
 static const char help[] =
     "Usage: mount.hurray SOURCE DIR [-o OPTION,...] [-f] [-s] [-v] [--foreground]\n"
     "\n"
-    "Mounts Hurray tensors as read-only files. SOURCE is a stream or a container (plain or\n"
-    "zstd), a FIFO, - for standard input, or a hurray://, hurrays://, hurray+unix://,\n"
-    "http(s):// or s3:// address.\n"
+    "Mounts tensors as read-only files, without copying them. SOURCE is a Hurray, safetensors or\n"
+    ".npy file (plain or zstd), a sharded set's index, a model folder, a directory of those, a\n"
+    "FIFO, - for standard input, or a hurray://, hurrays://, hurray+unix://, http(s):// or\n"
+    "s3:// address.\n"
     "\n"
     "  -f             check the source only; do not mount\n"
     "  -s             ignore unknown options\n"
@@ -33,28 +35,54 @@ static const char help[] =
     "\n"
     "Examples:\n"
     "  mount.hurray model.hry /mnt/model\n"
+    "  mount.hurray ~/models/gpt2 /mnt/gpt2\n"
     "  mount.hurray s3://models/gpt2.hry /mnt/gpt2 -o view=safetensors,cache_size=20G\n"
     "  producer | mount.hurray - /mnt/live\n"
     "  fusermount3 -u /mnt/model\n"
     "\n"
     "See mount.hurray(8).\n";
 
-static int open_source(const struct mount_options *options, const struct mount_point *point,
-                       struct volume **volume, struct access **access, struct error *err)
+static int verify(struct volume *volume, struct error *err)
 {
-    AUTO(close) int fd = -1;
-    bool remote = location_is_remote(options->source);
-    if (!remote)
-        TRY(open_local(options->source, &fd, err));
-    TRY(access_new(&options->access, fd, strcmp(options->source, "-") != 0, point->path, access,
-                   err));
-    TRY(remote ? location_open(options->source, &options->location, volume, err)
-               : volume_open_fd(take_fd(&fd), &options->location.open, volume, err));
+    AUTO(volume_close) struct volume *flat = NULL;
+    TRY(volume_flatten(volume, &(struct witness){0}, &flat, err));
+    return volume_verify(flat, &(struct verification){.read_everything = true}, err);
+}
+
+/* The daemon leaves its working directory, and a directory's sources are opened after that. */
+static int anchor(const char **path, char room[PATH_MAX], struct error *err)
+{
+    char folder[PATH_MAX];
+    if (!*path || **path == '/')
+        return 0;
+    if (!getcwd(folder, sizeof folder))
+        return fail_errno(err, "cannot find the working directory");
+    TRY(path_format(room, err, "%s/%s", folder, *path));
+    *path = room;
+    return 0;
+}
+
+static int open_source(const struct mount_options *options, const struct mount_point *point,
+                       char cache_dir[PATH_MAX], struct volume **volume, struct error *err)
+{
+    struct location_options location = options->location;
+    location.open.origins = options->access.allow_other;
+    location.open.avoided = point->path;
+    location.open.witness.tell = service_log_omission;
+    TRY(anchor(&location.open.cache.dir, cache_dir, err));
+    TRY(location_open(options->source, &location, volume, err));
     if ((*volume)->advice)
         report(options->source, (*volume)->advice);
-    return options->verify
-               ? volume_verify(*volume, &(struct verification){.read_everything = true}, err)
-               : 0;
+    return options->verify ? verify(*volume, err) : 0;
+}
+
+/* Gives -1 for what is not local. */
+static int locate_source(const char *source)
+{
+    if (location_is_remote(source))
+        return -1;
+    return open(strcmp(source, "-") == 0 ? path_of_fd(STDIN_FILENO).text : source,
+                O_PATH | O_CLOEXEC);
 }
 
 /* mount(8) knows by this name that an fstab line is mounted already. */
@@ -64,23 +92,36 @@ static void name_source(const char *source, char label[PATH_MAX])
         location_label(source, label);
 }
 
+static int set_up(const struct mount_options *options, const struct mount_point *point,
+                  struct volume *volume, struct access **access, struct filesystem **fs,
+                  struct error *err)
+{
+    AUTO(close) int source = locate_source(options->source);
+    struct filesystem_options setup = options->filesystem;
+    struct stat status;
+    bool has_mode = fstat(source, &status) == 0;
+    setup.label = point->path;
+    setup.paths.folder = source;
+    TRY(access_new(&options->access, volume, has_mode ? &status : NULL, point->path, access, err));
+    return filesystem_new(volume, *access, &setup, fs, err);
+}
+
 static int mount_source(const struct mount_options *options, const struct mount_point *point,
                         struct daemon *daemon, struct error *err)
 {
+    char cache_dir[PATH_MAX];
+    AUTO(volume_close) struct volume *volume = NULL;
     AUTO(access_free) struct access *access = NULL;
-    AUTO(volume_free) struct volume *volume = NULL;
     AUTO(filesystem_free) struct filesystem *fs = NULL;
-    struct filesystem_options setup = options->filesystem;
     char label[PATH_MAX];
-    TRY(open_source(options, point, &volume, &access, err));
+    TRY(open_source(options, point, cache_dir, &volume, err));
     if (options->check_only) {
         report(options->source,
                "can be mounted, but -f only checks; to stay attached, use --foreground");
         return 0;
     }
     name_source(options->source, label);
-    setup.label = point->path;
-    TRY(filesystem_new(volume, access, &setup, &fs, err));
+    TRY(set_up(options, point, volume, &access, &fs, err));
     return session_serve(fs, options, point, label, daemon, err);
 }
 

@@ -7,7 +7,7 @@
 
 #define DEFAULT_ADDRESS "hurray://127.0.0.1:" DEFAULT_PORT
 
-enum { RESERVED_FILES = 512 }; /* For the served files. */
+enum { SPARE_FILES = 256 };
 
 DEFINE_AUTO(tls_free)
 
@@ -46,22 +46,23 @@ int command_serve(struct arguments *arguments, struct error *err)
     struct endpoint endpoint;
     if (!arguments->count && !arguments->store)
         return fail(err, EINVAL, "serve needs a PATH, a --store, or both");
-    uint64_t files = service_raise_file_limit();
+    /* A quarter of the descriptors is for the served files. */
+    uint64_t sockets =
+        max_u64(arguments->file_limit, 4 * (uint64_t)SPARE_FILES) / 4 * 3 - SPARE_FILES;
 
     if (arguments->store)
         TRY(store_open(arguments->store, arguments->store_limit, &store, err));
     source.credentials = (struct credentials){.ca = source.credentials.ca,
                                               .token_file = source.credentials.token_file};
+    source.open.witness = (struct witness){.tell = service_log_omission};
     TRY(library_open(arguments->subject, store, &source, &library, err));
     arguments->subject = arguments->listen ? arguments->listen : DEFAULT_ADDRESS;
     TRY(listen_as_asked(arguments, &endpoint, &tls, &listener, err));
     announce(&endpoint);
 
     struct service service = {.library = library, .transcode_limit = arguments->transcode_limit};
-    int result = server_run(&service, listener, tls,
-                            min_u64(arguments->max_connections,
-                                    max_u64(files, 2 * (uint64_t)RESERVED_FILES) - RESERVED_FILES),
-                            err);
+    int result =
+        server_run(&service, listener, tls, min_u64(arguments->max_connections, sockets), err);
     if (endpoint.unix_socket)
         unlink(endpoint.path);
     return result;

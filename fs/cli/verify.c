@@ -20,11 +20,12 @@ static void add_fault(void *context, const struct error *fault)
 
 int command_verify(struct arguments *arguments, struct error *err)
 {
-    AUTO(volume_free) struct volume *volume = NULL;
+    AUTO(volume_close) struct volume *volume = NULL;
     struct faults faults = {.subject = arguments->subject};
     struct read_rules *rules = &arguments->location.open.rules;
     *rules = (struct read_rules){true, rules->max_depth, add_fault, &faults};
-    if (location_open(arguments->operands[0], &arguments->location, &volume, err) ||
+    arguments->location.open.witness = (struct witness){add_fault, &faults};
+    if (location_open_flat(arguments->operands[0], &arguments->location, &volume, err) ||
         volume_verify(volume, &(struct verification){true, add_fault, &faults}, err))
         add_fault(&faults, err);
     *rules = (struct read_rules){0};
@@ -35,6 +36,10 @@ int command_verify(struct arguments *arguments, struct error *err)
     if (volume->growing && !volume->count)
         return fail(err, ENOENT,
                     "this server has no listing; name the items to verify with --keys");
-    printf("ok: %u item%s\n", (uint32_t)volume->count, volume->count == 1 ? "" : "s");
+    if (volume->advice)
+        report(arguments->subject, volume->advice);
+    struct totals all = volume_totals(volume, 0, volume->count);
+    uint64_t items = all.tensors + all.composites;
+    printf("ok: %" PRIu64 " item%s\n", items, items == 1 ? "" : "s");
     return 0;
 }

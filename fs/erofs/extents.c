@@ -1,29 +1,79 @@
 #include "fs/erofs/extents.h"
 
+#include "codec/base/hash.h"
 #include "codec/source/writers.h"
-#include "fs/erofs/guard.h"
+
+struct disk {
+    struct map_entry entry; /* The key is the source's address. */
+    struct source *source;
+    struct ward *ward;
+    struct images *images;
+    bool works;
+};
 
 struct extents {
-    struct source *source;
     struct guard *guard;
-    struct images *images;
+    uint64_t wanted_readahead;
+    _Atomic uint64_t readahead;
+    pthread_mutex_t mutex;
+    struct map disks;
 };
+
+static void disk_free(void *pointer)
+{
+    struct disk *disk = pointer;
+    images_free(disk->images);
+    source_close(disk->source);
+    free(disk);
+}
+
+static int set_up(struct extents *extents, struct disk *disk, struct error *err)
+{
+    uint8_t start[16]; /* No tensor data. */
+    TRY(guard_add(extents->guard, source_file(disk->source), &disk->ward, err));
+    struct images_setup setup = {ward_device(disk->ward), disk->source->size, -1,
+                                 extents->wanted_readahead};
+    TRY(images_new(&setup, &disk->images, err));
+    TRY(source_read(disk->source, start, sizeof start, 0, err));
+    TRY(images_check(disk->images, span_at(start, sizeof start), err));
+    extents->readahead = images_readahead(disk->images);
+    disk->works = true;
+    return 0;
+}
+
+/* Gives NULL if there is no room. One that cannot be set up fails once, and then does not work. */
+static int disk_of(struct extents *extents, struct source *source, struct disk **out,
+                   struct error *err)
+{
+    AUTO(free) struct disk *disk = NULL;
+    LOCK(&extents->mutex);
+    *out = map_find(&extents->disks, (uintptr_t)source);
+    if (*out || extents->disks.count == MAX_EXTENT_SOURCES)
+        return 0;
+    NEW(disk, 1, err);
+    disk->entry.key = (uintptr_t)source;
+    TRY(map_add(&extents->disks, &disk->entry, err));
+    disk->source = source_share(source);
+    return set_up(extents, *out = TAKE(disk), err);
+}
+
+static bool can_be_disk(struct source *source)
+{
+    return source->size >= EROFS_BLOCK && file_is_local(source_file(source));
+}
 
 DEFINE_AUTO(extents_free)
 
-int extents_new(struct source *source, uint64_t readahead, struct extents **out, struct error *err)
+int extents_new(struct source *sample, uint64_t readahead, struct extents **out, struct error *err)
 {
     AUTO(extents_free) struct extents *extents = NULL;
-    uint8_t start[16]; /* No tensor data. */
-    if (!file_is_local(source->fd))
-        return fail(err, EOPNOTSUPP, "the source is on a network or stacked filesystem");
+    struct disk *disk;
     NEW(extents, 1, err);
-    extents->source = source;
-    TRY(guard_new(source->fd, &extents->guard, err));
-    struct images_setup setup = {guard_device(extents->guard), source->size, -1, readahead};
-    TRY(images_new(&setup, &extents->images, err));
-    TRY(source_read(source, start, sizeof start, 0, err));
-    TRY(images_check(extents->images, span_at(start, sizeof start), err));
+    pthread_mutex_init(&extents->mutex, NULL);
+    extents->readahead = extents->wanted_readahead = readahead;
+    TRY(guard_new(&extents->guard, err));
+    if (sample && can_be_disk(sample))
+        TRY(disk_of(extents, sample, &disk, err));
     *out = TAKE(extents);
     return 0;
 }
@@ -32,31 +82,41 @@ void extents_free(struct extents *extents)
 {
     if (!extents)
         return;
-    images_free(extents->images);
+    map_free(&extents->disks, disk_free);
     guard_free(extents->guard);
     free(extents);
 }
 
 uint64_t extents_readahead(struct extents *extents)
 {
-    return images_readahead(extents->images);
+    return extents->readahead;
+}
+
+static struct disk *known_disk(struct extents *extents, const struct source *source)
+{
+    LOCK(&extents->mutex);
+    return map_find(&extents->disks, (uintptr_t)source);
 }
 
 /* If the source has the bytes cached already, copying them is faster than asking the disk again. */
-int extents_open(struct extents *extents, uint64_t key, struct regions *file, bool cached, int *fd,
-                 struct error *err)
+int extents_open(struct extents *extents, const struct extents_file *file, int *fd,
+                 struct ward **ward, struct error *err)
 {
     AUTO(close) int backing = -1;
+    struct disk *disk = known_disk(extents, file->source);
     struct erofs_file plan = {0};
-    if (images_have(extents->images, key) || erofs_plan_file(file, extents->source->size, &plan)) {
-        TRY(images_open(extents->images, key, &plan, cached, &backing, err));
-        TRY(guard_enter(extents->guard, key, backing, err));
-    }
+    *fd = -1;
+    if (disk ? !disk->works : !can_be_disk(file->source))
+        return 0;
+    if (!(disk && images_have(disk->images, file->key)) &&
+        !erofs_plan_file(file->content, file->source->size, &plan))
+        return 0;
+    TRY(disk_of(extents, file->source, &disk, err));
+    if (!disk || !disk->works)
+        return 0;
+    TRY(images_open(disk->images, file->key, &plan, file->cached, &backing, err));
+    TRY(ward_enter(disk->ward, file->key, backing, err));
+    *ward = disk->ward;
     *fd = take_fd(&backing);
     return 0;
-}
-
-void extents_release(struct extents *extents, uint64_t key)
-{
-    guard_leave(extents->guard, key);
 }

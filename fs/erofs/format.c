@@ -142,38 +142,52 @@ static bool find_blocks(const struct regions *pieces, uint64_t device_size, uint
            piece.offset + round_up(size, BLOCK) <= device_size;
 }
 
+/* A file that ends where the device does has its last chunk copied. The size of its chunks then
+ * weighs that copy against the length of the map. */
+static uint64_t balanced_chunk(uint64_t size)
+{
+    uint64_t chunk = BLOCK;
+    while (chunk < MOST_COPIED / 2 && chunk / 32 < size / chunk)
+        chunk *= 2;
+    return chunk;
+}
+
 bool erofs_plan_file(struct regions *pieces, uint64_t device_size, struct erofs_file *out)
 {
     uint64_t size = pieces->source.size;
+    struct region header = regions_piece(pieces, size, 0);
     *out = (struct erofs_file){.size = size};
     if (find_blocks(pieces, device_size, size, 0, &out->offset))
         return true;
-    if (divide_up(size, BLOCK) * sizeof(struct chunk) > SLOT_DATA - BLOCK)
+    bool only_the_end = header.source && header.size == size && header.offset % BLOCK == 0;
+    out->pieces = pieces;
+    out->chunk_size = only_the_end ? balanced_chunk(size) : BLOCK;
+    if (divide_up(size, out->chunk_size) * sizeof(struct chunk) > SLOT_DATA - BLOCK)
         return false;
+    if (only_the_end)
+        return true;
 
-    struct region header = regions_piece(pieces, size, 0);
     uint64_t seams = min_u64(max_u64(size / 32, BLOCK), MOST_COPIED / 2);
     uint64_t allowed = min_u64((header.source ? 0 : header.size) + seams, MOST_COPIED);
     uint64_t copied = 0;
     for (uint64_t at = 0, found; at < size && copied <= allowed; at += BLOCK)
         if (!find_blocks(pieces, device_size, min_u64(BLOCK, size - at), at, &found))
             copied += BLOCK;
-    out->pieces = pieces;
     return copied <= allowed;
 }
 
-/* Appends a chunk to `map` for each block of the file, and to `data` those that are copied. */
-static int map_blocks(unsigned slot, struct regions *pieces, uint64_t device_size,
+/* Appends the file's chunks to `map`, and to `data` those that are copied. */
+static int map_pieces(unsigned slot, const struct erofs_file *file, uint64_t device_size,
                       struct bytes *map, struct bytes *data, struct error *err)
 {
-    uint64_t size = pieces->source.size;
+    struct regions *pieces = file->pieces;
     /* Small tensors get copied. Ask the disk for them all at once, not one after another. */
     LIST_EACH(const struct region, region, &pieces->list)
         if (region->source && region->size % BLOCK && region->size < SMALL_REGION)
-            posix_fadvise(region->source->fd, (off_t)region->offset, (off_t)region->size,
+            posix_fadvise(source_file(region->source), (off_t)region->offset, (off_t)region->size,
                           POSIX_FADV_WILLNEED);
-    for (uint64_t at = 0, found; at < size; at += BLOCK) {
-        uint64_t part = min_u64(BLOCK, size - at);
+    for (uint64_t at = 0, found; at < file->size; at += file->chunk_size) {
+        uint64_t part = min_u64(file->chunk_size, file->size - at);
         struct chunk chunk = {.device = IN_IMAGE,
                               .block =
                                   (uint32_t)((slot_offset(slot) + SLOT_DATA + data->size) / BLOCK)};
@@ -211,13 +225,14 @@ int erofs_write_slot(int image, unsigned slot, const struct erofs_file *file, ui
         .format = FORMAT_CHUNKS,
         .mode = S_IFREG | 0400,
         .size = file->size,
-        .chunk_format = CHUNKS_NAME_DEVICE +
-                        (file->pieces ? 0 : (unsigned)__builtin_ctzll(LARGE_CHUNK / BLOCK)),
+        .chunk_format =
+            CHUNKS_NAME_DEVICE +
+            (unsigned)__builtin_ctzll((file->pieces ? file->chunk_size : LARGE_CHUNK) / BLOCK),
         .links = 1,
     };
     LIST_ADD(&map, inode);
     if (file->pieces)
-        TRY(map_blocks(slot, file->pieces, device_size, &map, &data, err));
+        TRY(map_pieces(slot, file, device_size, &map, &data, err));
     else
         map_range(file, &map);
     TRY(write_blocks(image, &data, slot_offset(slot) + SLOT_DATA, err));

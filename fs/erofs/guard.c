@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/fanotify.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 
 #include "codec/base/hash.h"
 #include "codec/base/io.h"
@@ -16,26 +17,33 @@
 
 /* A backing file that may be in use. The kernel says when the last reader closes it, but a mapping
  * outlives that; only a lease on it tells. */
-struct backing {
+struct loaned {
     struct map_entry entry;
     int fd;
     unsigned users;
-    struct backing *next_idle;
+    struct loaned *next_idle;
     bool idle; /* It is in that list. */
+};
+
+struct ward {
+    struct guard *guard;
+    struct ward *next;
+    int file; /* It holds the lease. */
+    int device;
+    struct stat identity;
+    struct map backings; /* The mark and the lease are held while there are any. */
+    struct loaned *idle;
+    bool revoked;
 };
 
 struct guard {
     int group; /* fanotify */
-    int file;  /* It holds the lease. */
-    int device;
     pthread_t thread;
     bool started;
     atomic_bool closing;
 
     pthread_mutex_t mutex;
-    struct map backings; /* The mark and the lease are held while there are any. */
-    struct backing *idle;
-    bool revoked;
+    struct ward *wards;
 };
 
 static int mark(const struct guard *guard, unsigned flags, uint64_t events, int fd)
@@ -43,78 +51,89 @@ static int mark(const struct guard *guard, unsigned flags, uint64_t events, int 
     return fanotify_mark(guard->group, flags, events, AT_FDCWD, path_of_fd(fd).text);
 }
 
-static void stand_down(const struct guard *guard)
+/* Two sources can be one file, which has one mark. */
+static bool is_guarded(const struct guard *guard, const struct stat *file, const struct ward *but)
 {
-    mark(guard, FAN_MARK_REMOVE, FAN_OPEN_PERM, guard->file);
-    file_lease(guard->file, F_UNLCK);
+    for (const struct ward *ward = guard->wards; ward; ward = ward->next)
+        if (ward != but && ward->backings.count && !ward->revoked &&
+            ward->identity.st_dev == file->st_dev && ward->identity.st_ino == file->st_ino)
+            return true;
+    return false;
+}
+
+static void stand_down(const struct ward *ward)
+{
+    if (!is_guarded(ward->guard, &ward->identity, ward))
+        mark(ward->guard, FAN_MARK_REMOVE, FAN_OPEN_PERM, ward->file);
+    file_lease(ward->file, F_UNLCK);
 }
 
 /* In this order: a writer either finds the mark, or keeps us from the lease. */
-static int stand_up(const struct guard *guard, struct error *err)
+static int stand_up(const struct ward *ward, struct error *err)
 {
-    if (mark(guard, FAN_MARK_ADD, FAN_OPEN_PERM, guard->file) != 0)
+    if (mark(ward->guard, FAN_MARK_ADD, FAN_OPEN_PERM, ward->file) != 0)
         return fail_errno(err, "cannot guard the source with fanotify");
-    if (file_lease(guard->file, F_RDLCK) == 0)
+    if (file_lease(ward->file, F_RDLCK) == 0)
         return 0;
     if (errno == EAGAIN)
         error_set(err, ETXTBSY, "the source is open for writing");
     else
         error_set_errno(err, "cannot take a lease on the source");
-    stand_down(guard);
+    stand_down(ward);
     return -1;
 }
 
 static void backing_free(void *backing)
 {
-    close_at_exit(&((struct backing *)backing)->fd);
+    close_at_exit(&((struct loaned *)backing)->fd);
     free(backing);
 }
 
 DEFINE_AUTO(backing_free)
 
-static int add_backing(struct guard *guard, uint64_t key, int fd, struct error *err)
+static int add_backing(struct ward *ward, uint64_t key, int fd, struct error *err)
 {
-    AUTO(backing_free) struct backing *backing = NULL;
+    AUTO(backing_free) struct loaned *backing = NULL;
     NEW(backing, 1, err);
-    *backing = (struct backing){.entry.key = key, .fd = fcntl(fd, F_DUPFD_CLOEXEC, 0), .users = 1};
+    *backing = (struct loaned){.entry.key = key, .fd = fcntl(fd, F_DUPFD_CLOEXEC, 0), .users = 1};
     if (backing->fd < 0)
         return fail_errno(err, "cannot keep a backing file open");
-    TRY(map_add(&guard->backings, &backing->entry, err));
-    if (guard->backings.count == 1 && stand_up(guard, err) != 0) {
-        map_remove(&guard->backings, &backing->entry);
+    TRY(map_add(&ward->backings, &backing->entry, err));
+    if (ward->backings.count == 1 && stand_up(ward, err) != 0) {
+        map_remove(&ward->backings, &backing->entry);
         return -1;
     }
     backing = NULL;
     return 0;
 }
 
-int guard_enter(struct guard *guard, uint64_t key, int backing, struct error *err)
+int ward_enter(struct ward *ward, uint64_t key, int backing, struct error *err)
 {
-    LOCK(&guard->mutex);
-    struct backing *known = map_find(&guard->backings, key);
-    if (guard->revoked)
+    LOCK(&ward->guard->mutex);
+    struct loaned *known = map_find(&ward->backings, key);
+    if (ward->revoked)
         return fail(err, EIO, "the file was truncated while in use");
     if (!known)
-        return add_backing(guard, key, backing, err);
+        return add_backing(ward, key, backing, err);
     known->users++;
     return 0;
 }
 
-void guard_leave(struct guard *guard, uint64_t key)
+void ward_leave(struct ward *ward, uint64_t key)
 {
-    LOCK(&guard->mutex);
-    struct backing *backing = map_find(&guard->backings, key);
+    LOCK(&ward->guard->mutex);
+    struct loaned *backing = map_find(&ward->backings, key);
     if (--backing->users || backing->idle)
         return;
     backing->idle = true;
-    backing->next_idle = guard->idle;
-    guard->idle = backing;
+    backing->next_idle = ward->idle;
+    ward->idle = backing;
 }
 
 /* Forgets the backing files that nobody uses any longer. */
-static void forget_unused(struct guard *guard)
+static void forget_unused(struct ward *ward)
 {
-    for (struct backing **link = &guard->idle, *backing; (backing = *link);) {
+    for (struct loaned **link = &ward->idle, *backing; (backing = *link);) {
         if (!backing->users && file_lease(backing->fd, F_WRLCK) != 0) {
             link = &backing->next_idle;
             continue;
@@ -124,10 +143,10 @@ static void forget_unused(struct guard *guard)
         if (backing->users)
             continue;
         file_lease(backing->fd, F_UNLCK);
-        map_remove(&guard->backings, &backing->entry);
+        map_remove(&ward->backings, &backing->entry);
         backing_free(backing);
-        if (!guard->backings.count)
-            stand_down(guard);
+        if (!ward->backings.count)
+            stand_down(ward);
     }
 }
 
@@ -135,21 +154,25 @@ static void forget_unused(struct guard *guard)
 static void review(struct guard *guard)
 {
     LOCK(&guard->mutex);
-    forget_unused(guard);
-    if (!guard->backings.count || guard->revoked || fcntl(guard->file, F_GETLEASE) == F_RDLCK)
-        return;
-    guard->revoked = true;
-    mark(guard, FAN_MARK_REMOVE | FAN_MARK_MOUNT | FAN_MARK_IGNORED_MASK, FAN_ACCESS_PERM,
-         guard->device);
-    stand_down(guard);
+    for (struct ward *ward = guard->wards; ward; ward = ward->next) {
+        forget_unused(ward);
+        if (!ward->backings.count || ward->revoked || fcntl(ward->file, F_GETLEASE) == F_RDLCK)
+            continue;
+        ward->revoked = true;
+        mark(guard, FAN_MARK_REMOVE | FAN_MARK_MOUNT | FAN_MARK_IGNORED_MASK, FAN_ACCESS_PERM,
+             ward->device);
+        stand_down(ward);
+    }
 }
 
 /* An event does not say how the file is being opened, but a writer has its access by then. */
 static bool may_open(struct guard *guard, int file)
 {
+    struct stat status;
     review(guard);
+    bool known = fstat(file, &status) == 0;
     LOCK(&guard->mutex);
-    return !guard->backings.count || guard->revoked || !file_has_writer(file);
+    return (known && !is_guarded(guard, &status, NULL)) || !file_has_writer(file);
 }
 
 static bool decide(struct guard *guard, const struct fanotify_event_metadata *event)
@@ -188,44 +211,68 @@ static void *keep_guard(void *argument)
 
 /* The device is the file in a mount of its own. Reads through that would ask us first, but for a
  * second mark, which has them ignored until we take it away. */
-static int open_device(struct guard *guard, struct error *err)
+static int open_device(struct ward *ward, struct error *err)
 {
+    const struct guard *guard = ward->guard;
     unsigned ignore = FAN_MARK_IGNORED_MASK | FAN_MARK_IGNORED_SURV_MODIFY;
-    guard->device = open_tree(guard->file, "", AT_EMPTY_PATH | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-    if (guard->device < 0 ||
-        mark(guard, FAN_MARK_ADD | FAN_MARK_MOUNT | ignore, FAN_ACCESS_PERM, guard->device) != 0 ||
-        mark(guard, FAN_MARK_ADD | FAN_MARK_MOUNT, FAN_ACCESS_PERM, guard->device) != 0)
+    ward->device = open_tree(ward->file, "", AT_EMPTY_PATH | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    if (ward->device < 0 ||
+        mark(guard, FAN_MARK_ADD | FAN_MARK_MOUNT | ignore, FAN_ACCESS_PERM, ward->device) != 0 ||
+        mark(guard, FAN_MARK_ADD | FAN_MARK_MOUNT, FAN_ACCESS_PERM, ward->device) != 0)
         return fail_errno(err, "cannot guard the source with fanotify");
     return 0;
+}
+
+static void ward_free(struct ward *ward)
+{
+    map_free(&ward->backings, backing_free);
+    close_at_exit(&ward->device);
+    close_at_exit(&ward->file);
+    free(ward);
+}
+
+DEFINE_AUTO(ward_free)
+
+/* The file is opened without the lock, since that may have to be answered by our own thread. */
+int guard_add(struct guard *guard, int file, struct ward **out, struct error *err)
+{
+    AUTO(ward_free) struct ward *ward = NULL;
+    NEW(ward, 1, err);
+    *ward = (struct ward){guard, .file = open(path_of_fd(file).text, O_RDONLY | O_CLOEXEC),
+                          .device = -1};
+    if (ward->file < 0 || fstat(ward->file, &ward->identity) != 0)
+        return fail_errno(err, "cannot guard the source with fanotify");
+    TRY(open_device(ward, err));
+    LOCK(&guard->mutex);
+    /* A writer may be gone by the time that a file is opened. Any other obstacle stays. */
+    if (stand_up(ward, err) != 0 && err->code != ETXTBSY)
+        return -1;
+    stand_down(ward);
+    ward->next = guard->wards;
+    *out = guard->wards = TAKE(ward);
+    return 0;
+}
+
+int ward_device(const struct ward *ward)
+{
+    return ward->device;
 }
 
 DEFINE_AUTO(guard_free)
 
-int guard_new(int file, struct guard **out, struct error *err)
+int guard_new(struct guard **out, struct error *err)
 {
     AUTO(guard_free) struct guard *guard = NULL;
     NEW(guard, 1, err);
     pthread_mutex_init(&guard->mutex, NULL);
-    guard->device = -1;
-    guard->file = open(path_of_fd(file).text, O_RDONLY | O_CLOEXEC);
     guard->group =
         fanotify_init(FAN_CLASS_PRE_CONTENT | FAN_CLOEXEC | FAN_NONBLOCK, O_RDONLY | O_CLOEXEC);
-    if (guard->file < 0 || guard->group < 0)
+    if (guard->group < 0)
         return fail_errno(err, "cannot guard the source with fanotify");
-    TRY(open_device(guard, err));
-    /* A writer may be gone by the time that a file is opened. Any other obstacle stays. */
-    if (stand_up(guard, err) != 0 && err->code != ETXTBSY)
-        return -1;
-    stand_down(guard);
     TRY(thread_start(&guard->thread, keep_guard, guard, err));
     guard->started = true;
     *out = TAKE(guard);
     return 0;
-}
-
-int guard_device(const struct guard *guard)
-{
-    return guard->device;
 }
 
 void guard_free(struct guard *guard)
@@ -235,9 +282,10 @@ void guard_free(struct guard *guard)
     guard->closing = true;
     if (guard->started)
         pthread_join(guard->thread, NULL);
-    map_free(&guard->backings, backing_free);
     close_at_exit(&guard->group);
-    close_at_exit(&guard->device);
-    close_at_exit(&guard->file);
+    for (struct ward *ward = guard->wards, *next; ward; ward = next) {
+        next = ward->next;
+        ward_free(ward);
+    }
     free(guard);
 }

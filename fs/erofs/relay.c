@@ -64,7 +64,8 @@ static int enter(struct relay *relay, const struct relay_file *file, struct erof
     if (!record)
         TRY(add_record(relay, file->key, file->content, &record, err));
     record->direct = file->direct;
-    *out = (struct erofs_file){record->content.regions->source.size, record->start, NULL};
+    *out =
+        (struct erofs_file){.size = record->content.regions->source.size, .offset = record->start};
     return bytes_check(&relay->ranges, err);
 }
 

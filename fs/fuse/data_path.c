@@ -2,7 +2,7 @@
 #include "fs/fuse/data_path.h"
 
 #include "codec/base/parallel.h"
-#include "codec/source/direct.h"
+#include "codec/source/writers.h"
 #include "fs/system/readahead.h"
 
 const char *data_path_name(enum data_path path)
@@ -12,6 +12,27 @@ const char *data_path_name(enum data_path path)
     return names[path];
 }
 
+/* What the paths are probed with. The files of a folder are taken to be alike. */
+struct sample {
+    struct source *source; /* The one source, or the largest; NULL for a directory. */
+    int fd;                /* A file on the same disk, or -1. */
+    bool is_cache;
+    bool is_plain; /* A local file of a fixed size. */
+};
+
+static struct sample take_sample(const struct volume *volume, int folder)
+{
+    struct source *largest = volume->source;
+    for (uint32_t number = 1; !volume->source && number < volume_source_count(volume); number++) {
+        struct source *source = volume_source(volume, number);
+        if (source && source_file(source) >= 0 && (!largest || source->size > largest->size))
+            largest = source;
+    }
+    struct backing backing =
+        largest ? source_backing(largest, 0, 0) : (struct backing){BACKING_ORIGINAL, folder};
+    return (struct sample){largest, backing.fd, backing.kind == BACKING_CACHE, false};
+}
+
 struct readaheads {
     uint64_t extents, fuse;
     struct relay_readahead relay;
@@ -19,26 +40,26 @@ struct readaheads {
 
 /* A page fault reads this much around it, so more wastes I/O on sparse access; sequential readers
  * have our own prefetch. But requests in flight are what spreads decoding over the cores. */
-static struct readaheads choose_readaheads(const struct source *source, uint64_t given)
+static struct readaheads choose_readaheads(int fd, uint64_t given)
 {
-    uint64_t disk = max_u64(2 * readahead_of_disk(source->fd), MIB);
+    uint64_t disk = max_u64(2 * readahead_of_disk(fd), MIB);
     uint64_t cores = max_u64(2 * MIB, processor_count() * MIB / 2);
     if (given != NOT_SET)
         return (struct readaheads){given, given, {given, given}};
-    if (source->fd < 0)
+    if (fd < 0)
         return (struct readaheads){0, MIB, {2 * MIB, cores}};
     /* The relay's bytes start inside a page, so each request reads one more. */
     return (struct readaheads){disk, cores, {disk - disk / 16, cores}};
 }
 
 /* Fails unless the source is a plain local file of a fixed size. */
-static int check_plain(const struct volume *volume, struct error *err)
+static int check_plain(const struct volume *volume, const struct sample *sample, struct error *err)
 {
-    if (volume->source->ops->open_range || volume->format == FORMAT_REMOTE)
+    if (sample->is_cache || volume->format == FORMAT_REMOTE)
         return fail(err, EOPNOTSUPP, "the source is remote");
     if (volume->feed)
         return fail(err, EOPNOTSUPP, "the source can grow");
-    return volume->source->fd < 0 ? fail(err, EOPNOTSUPP, "the source is compressed") : 0;
+    return sample->fd < 0 ? fail(err, EOPNOTSUPP, "the source is compressed") : 0;
 }
 
 static enum data_path best_of(const struct data_paths *paths)
@@ -50,18 +71,34 @@ static enum data_path best_of(const struct data_paths *paths)
     return paths->decoded ? PATH_MEMORY : PATH_SPLICE;
 }
 
-/* Only a container keeps its buffers on pages. If extents fail it, the relay still stands. */
-static int probe_erofs(struct data_paths *paths, const struct volume *volume, bool plain,
-                       const struct readaheads *readaheads, struct relay_reader reader,
-                       struct error *err)
+/* A container keeps its buffers on pages, and a whole file starts on one. A stream does neither,
+ * and other formats only by chance. */
+static bool has_pages(const struct volume *volume)
 {
-    bool has_pages =
-        plain && volume->format == FORMAT_CONTAINER && paths->source->size >= EROFS_BLOCK;
+    if (volume->format != FORMAT_FOREIGN)
+        return volume->format != FORMAT_STREAM &&
+               (!volume->source || volume->source->size >= EROFS_BLOCK);
+    for (uint32_t index = 0; index < volume->count; index++) {
+        struct slice data = volume_buffer(volume, volume_item(volume, index), 0);
+        if (data.size >= EROFS_BLOCK && data.offset % EROFS_BLOCK == 0 &&
+            source_file(data.source) >= 0)
+            return true;
+    }
+    return false;
+}
+
+/* If extents fail, the relay still stands. */
+static int probe_erofs(struct data_paths *paths, const struct volume *volume,
+                       const struct sample *sample, const struct readaheads *readaheads,
+                       struct relay_reader reader, struct error *err)
+{
     TRY(images_probe(err));
     TRY(relay_new(reader, readaheads->relay, &paths->relay, err));
-    if (has_pages && paths->forced != PATH_RELAY)
-        TRY(extents_new(paths->source, readaheads->extents, &paths->extents, err));
-    return 0;
+    if (!sample->is_plain || paths->forced == PATH_RELAY || !has_pages(volume))
+        return 0;
+    if (!file_is_local(sample->fd))
+        return fail(err, EOPNOTSUPP, "the source is on a network or stacked filesystem");
+    return extents_new(sample->source, readaheads->extents, &paths->extents, err);
 }
 
 static int refuse_forced(const struct data_paths *paths, const struct error *cause,
@@ -72,40 +109,44 @@ static int refuse_forced(const struct data_paths *paths, const struct error *cau
 }
 
 /* Sets up the paths on which we answer reads ourselves. Fails if the forced one cannot be had. */
-static int probe_own(struct data_paths *paths, const struct volume *volume, bool *plain,
+static int probe_own(struct data_paths *paths, const struct volume *volume, struct sample *sample,
                      struct error *err)
 {
-    *plain = check_plain(volume, err) == 0;
-    paths->decoded = paths->source->fd < 0 && !paths->source->ops->open_range && !volume->feed;
+    struct source *direct;
+    sample->is_plain = check_plain(volume, sample, err) == 0;
+    paths->decoded = sample->fd < 0 && !sample->is_cache && !volume->feed;
     if (paths->forced == PATH_SPLICE)
         return paths->decoded ? -1 : 0;
-    if (!*plain)
+    if (!sample->is_plain)
         return paths->forced == PATH_DIRECT || paths->forced == PATH_EXTENTS ? -1 : 0;
-    bool opened = direct_source_open(paths->source, &paths->direct, err) == 0;
-    return opened || paths->forced != PATH_DIRECT ? 0 : -1;
+    if (direct_new(&paths->direct, err) == 0 &&
+        (!sample->source || direct_source(paths->direct, sample->source, &direct, err) == 0))
+        return 0;
+    direct_free(TAKE(paths->direct));
+    return paths->forced == PATH_DIRECT ? -1 : 0;
 }
 
 int data_paths_probe(struct data_paths *paths, const struct volume *volume,
                      const struct path_options *options, struct relay_reader reader,
                      struct error *err)
 {
-    struct readaheads readaheads = choose_readaheads(volume->source, options->readahead);
+    struct sample sample = take_sample(volume, options->folder);
+    struct readaheads readaheads = choose_readaheads(sample.fd, options->readahead);
     enum data_path forced = paths->forced = options->forced;
     struct error problem;
-    bool plain;
     paths->source = volume->source;
     paths->readahead = readaheads.fuse;
-    if (probe_own(paths, volume, &plain, &problem) != 0)
+    if (probe_own(paths, volume, &sample, &problem) != 0)
         return refuse_forced(paths, &problem, err);
     if (forced != PATH_AUTO && forced != PATH_EXTENTS) /* Nothing is faster than that. */
         error_set(&paths->reason, EPERM, "chosen with io=%s", data_path_name(forced));
     if (forced != PATH_DIRECT && forced != PATH_SPLICE) {
-        if (probe_erofs(paths, volume, plain, &readaheads, reader, &problem) != 0) {
+        if (probe_erofs(paths, volume, &sample, &readaheads, reader, &problem) != 0) {
             if (forced != PATH_AUTO)
                 return refuse_forced(paths, &problem, err);
             paths->reason = problem;
         }
-        paths->passthrough.wanted = paths->relay || paths->source->ops->open_range;
+        paths->passthrough.wanted = paths->relay || sample.is_cache;
     }
     paths->best = best_of(paths);
     return 0;
@@ -149,7 +190,7 @@ int data_paths_confirm(struct data_paths *paths, struct error *err)
 void data_paths_free(struct data_paths *paths)
 {
     free_erofs(paths);
-    source_close(paths->direct);
+    direct_free(paths->direct);
 }
 
 int data_paths_describe(struct data_paths *paths, json_t *status, struct error *err)

@@ -2,6 +2,7 @@
  * each file when it is opened. None of them knows what a tensor is. */
 #pragma once
 
+#include "codec/source/direct.h"
 #include "codec/volume/volume.h"
 #include "fs/erofs/extents.h"
 #include "fs/erofs/relay.h"
@@ -23,17 +24,18 @@ const char *data_path_name(enum data_path path);
 struct path_options {
     enum data_path forced;
     uint64_t readahead; /* Or NOT_SET. */
+    int folder;         /* Any descriptor of a local source, while probing; or -1. */
 };
 
 struct data_paths {
     struct passthrough passthrough;
-    struct source *source;
-    bool decoded; /* No file holds its bytes. */
+    struct source *source; /* The volume's, if it has just one. */
+    bool decoded;          /* No file holds its bytes. */
     enum data_path forced, best;
     struct error reason; /* Why no faster one is in use; code 0 if there is none. */
     struct extents *extents;
     struct relay *relay;
-    struct source *direct;
+    struct direct *direct;
     uint64_t readahead; /* Of the mount itself, for the paths without passthrough. */
     _Atomic uint64_t opens[PATH_COUNT];
 };
@@ -49,7 +51,8 @@ int data_paths_describe(struct data_paths *paths, json_t *status, struct error *
 
 struct route {
     enum data_path path;
-    int backing_id; /* 0 unless the kernel serves the file. */
+    int backing_id;    /* 0 unless the kernel serves the file. */
+    struct ward *ward; /* For extents. */
 };
 
 /* Always gives a route that works; with `through_us`, one without passthrough. A failure only tells
@@ -57,3 +60,5 @@ struct route {
 int data_paths_choose(struct data_paths *paths, uint64_t inode, struct content *content,
                       bool through_us, struct route *route, struct error *err);
 void data_paths_release(struct data_paths *paths, uint64_t inode, const struct route *route);
+/* The same bytes past the page cache or, if they cannot be had so, `source` itself. */
+struct source *data_paths_bypass(const struct data_paths *paths, struct source *source);

@@ -12,6 +12,11 @@ static int describe(void *context, json_t *status, struct error *err)
     return journal_describe(&fs->journal, status, err);
 }
 
+static void note_omission(void *context, const struct error *why)
+{
+    journal_add(&((struct filesystem *)context)->journal, why);
+}
+
 int filesystem_new(struct volume *volume, struct access *access,
                    const struct filesystem_options *options, struct filesystem **out,
                    struct error *err)
@@ -27,7 +32,8 @@ int filesystem_new(struct volume *volume, struct access *access,
     pool_init(&fs->copies, LARGEST_READ);
     if ((errno = pthread_key_create(&fs->pipes, pipe_free)))
         return fail_errno(err, "pthread_key_create");
-    TRY(tree_new(volume, &(struct tree_options){options->view, describe, fs}, &fs->tree, err));
+    TRY(tree_new(volume, &(struct tree_options){options->view, describe, fs, {note_omission, fs}},
+                 &fs->tree, err));
     TRY(data_paths_probe(&fs->paths, volume, &options->paths,
                          (struct relay_reader){on_relay_read, fs}, err));
     fs->reads = fs->read_bytes = 0; /* Those of the probe were nobody's. */
@@ -44,6 +50,15 @@ void filesystem_free(struct filesystem *fs)
     tree_free(fs->tree);
     pool_free(&fs->copies);
     free(fs);
+}
+
+const struct volume *volume_behind(struct filesystem *fs, uint64_t inode)
+{
+    const struct volume *volume = fs->volume;
+    struct error ignored; /* Whoever looks inside will meet it again. */
+    return !access_can_change(fs->access) || tree_volume(fs->tree, inode, &volume, &ignored) == 0
+               ? volume
+               : NULL;
 }
 
 /* Readers get few codes, each with one meaning. ENOENT in particular would end a listing quietly.

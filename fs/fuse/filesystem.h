@@ -45,6 +45,9 @@ static inline struct filesystem *filesystem_of(fuse_req_t request)
     return fuse_req_userdata(request);
 }
 
+/* The volume whose origins decide who may see an inode; NULL if it cannot be opened. */
+const struct volume *volume_behind(struct filesystem *fs, uint64_t inode);
+
 /* Until its end, waits on this thread give up if the caller is killed or the daemon told to stop.
  */
 struct attention {

@@ -108,7 +108,7 @@ static bool reply_open(fuse_req_t request, fuse_ino_t node, struct open_file *fi
         return false;
     }
     /* This is our only chance to notice a changed source for a file that the kernel serves. */
-    if (file->route.backing_id && source_check(fs->volume->source, &err) != 0) {
+    if (file->route.backing_id && source_check(&file->content.regions->source, &err) != 0) {
         reply_error(request, &err);
         return false;
     }
@@ -128,7 +128,8 @@ void on_open(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
     struct open_file *file;
     struct error err;
     ATTEND(request);
-    if (!access_admits(fs->access, opener->uid, opener->gid))
+    if (!access_admits(fs->access, volume_behind(fs, inode_of_node(node)), opener->uid,
+                       opener->gid))
         fuse_reply_err(request, EACCES);
     else if (acquire(fs, node, info->flags, &file, &err) != 0)
         reply_error(request, &err);

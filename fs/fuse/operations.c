@@ -27,7 +27,7 @@ static int describe_entry(struct filesystem *fs, uint64_t inode, struct fuse_ent
     entry->entry_timeout = FOREVER;
     entry->attr_timeout = changing ? 0 : access_can_change(fs->access) ? ACCESS_SECONDS : FOREVER;
     TRY(tree_stat(fs->tree, inode, &entry->attr, err));
-    access_apply(fs->access, &entry->attr);
+    access_apply(fs->access, volume_behind(fs, inode), &entry->attr);
     return 0;
 }
 
@@ -126,11 +126,13 @@ static void on_readdirplus(fuse_req_t request, fuse_ino_t folder, size_t room, o
 static void on_statfs(fuse_req_t request, fuse_ino_t inode)
 {
     const struct volume *volume = filesystem_of(request)->volume;
+    uint64_t size =
+        volume->source ? volume->source->size : volume_totals(volume, 0, volume->count).data_size;
     (void)inode;
     fuse_reply_statfs(request, &(struct statvfs){
                                    .f_bsize = 4096,
                                    .f_frsize = 4096,
-                                   .f_blocks = divide_up(volume->source->size, 4096),
+                                   .f_blocks = divide_up(size, 4096),
                                    .f_files = volume->count,
                                    .f_namemax = NAME_MAX,
                                });

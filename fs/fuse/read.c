@@ -75,8 +75,8 @@ static struct region piece_of(const struct filesystem *fs, const struct reading 
 {
     struct region piece =
         regions_piece(reading->file, reading->size - done, reading->offset + done);
-    if (piece.source == fs->paths.source && reading->direct)
-        piece.source = fs->paths.direct;
+    if (piece.source && reading->direct)
+        piece.source = data_paths_bypass(&fs->paths, piece.source);
     return piece;
 }
 

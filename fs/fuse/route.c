@@ -10,27 +10,39 @@
 struct candidate {
     uint64_t inode;
     struct content *content;
-    const struct region *range; /* Its largest of the source, or NULL. */
+    const struct region *range; /* Its largest that is stored, or NULL. */
     bool computed;              /* Part of it is. */
+    bool mixed;                 /* Its stored ranges are of several sources. */
     bool cached;                /* That range is in the page cache. */
 };
 
-static void survey(const struct source *source, struct candidate *file)
+static bool has_backing(struct source *source)
+{
+    return source_backing(source, 0, 0).kind != BACKING_NONE;
+}
+
+static void survey(const struct data_paths *paths, struct candidate *file)
 {
     LIST_EACH(const struct region, region, &file->content->regions->list) {
-        if (region->source != source)
-            file->computed |= region->source != NULL;
-        else if (!file->range || region->size > file->range->size)
+        if (!region->source)
+            continue;
+        if (region->source != paths->source && !has_backing(region->source)) {
+            file->computed = true;
+            continue;
+        }
+        file->mixed |= file->range && file->range->source != region->source;
+        if (!file->range || region->size > file->range->size)
             file->range = region;
     }
 }
 
 /* Judges by a sample at its start. Where the kernel will not tell, the answer is no. */
-static bool is_cached(const struct source *source, const struct region *range)
+static bool is_cached(const struct region *range)
 {
     uint64_t sample[2] = {range->offset, min_u64(range->size, 256 * MIB)};
     uint64_t counts[5] = {0};
-    return source->fd >= 0 && syscall(SYS_CACHESTAT, source->fd, sample, counts, 0) == 0 &&
+    int fd = source_file(range->source);
+    return fd >= 0 && syscall(SYS_CACHESTAT, fd, sample, counts, 0) == 0 &&
            counts[0] * (uint64_t)getpagesize() >= sample[1] - sample[1] / 8;
 }
 
@@ -49,10 +61,12 @@ static int try_extents(struct data_paths *paths, const struct candidate *file, s
                        struct error *err)
 {
     int fd;
-    TRY(extents_open(paths->extents, file->inode, file->content->regions, file->cached, &fd, err));
+    struct extents_file wanted = {file->inode, file->content->regions, file->range->source,
+                                  file->cached};
+    TRY(extents_open(paths->extents, &wanted, &fd, &route->ward, err));
     if (fd < 0 || hand_over(paths, fd, PATH_EXTENTS, route, err) == 0)
         return 0;
-    extents_release(paths->extents, file->inode);
+    ward_leave(route->ward, file->inode);
     return -1;
 }
 
@@ -60,11 +74,11 @@ static int try_cache_file(struct data_paths *paths, const struct candidate *file
                           struct route *route, struct error *err)
 {
     const struct region *range = file->range;
-    if (!paths->source->ops->open_range || paths->forced == PATH_RELAY ||
-        range->size != file->content->regions->source.size)
+    if (paths->forced == PATH_RELAY || range->size != file->content->regions->source.size)
         return 0;
-    int fd = paths->source->ops->open_range(paths->source, range->size, range->offset);
-    if (fd < 0 || hand_over(paths, fd, PATH_PASSTHROUGH, route, err) == 0)
+    struct backing backing = source_backing(range->source, range->size, range->offset);
+    if (backing.kind != BACKING_CACHE || backing.fd < 0 ||
+        hand_over(paths, backing.fd, PATH_PASSTHROUGH, route, err) == 0)
         return 0;
     return err->code == ELOOP ? 0 : -1; /* The cache is on overlayfs, as in most containers. */
 }
@@ -85,24 +99,36 @@ static int pass_through(struct data_paths *paths, const struct candidate *file, 
 {
     struct error later;
     int result = 0;
-    if (file->range && !file->computed && !(paths->relay && relay_has(paths->relay, file->inode)))
+    if (file->range && !file->computed && !file->mixed &&
+        !(paths->relay && relay_has(paths->relay, file->inode)))
         result = (paths->extents ? try_extents : try_cache_file)(paths, file, route, err);
     if (paths->relay && !route->backing_id)
         TRY(try_relay(paths, file, route, result ? &later : err));
     return result;
 }
 
+struct source *data_paths_bypass(const struct data_paths *paths, struct source *source)
+{
+    struct source *direct;
+    struct error ignored;
+    return paths->direct && source_file(source) >= 0 &&
+                   direct_source(paths->direct, source, &direct, &ignored) == 0
+               ? direct
+               : source;
+}
+
 int data_paths_choose(struct data_paths *paths, uint64_t inode, struct content *content,
                       bool through_us, struct route *route, struct error *err)
 {
     struct candidate file = {.inode = inode, .content = content};
-    survey(paths->source, &file);
-    *route = (struct route){file.range && !paths->decoded ? PATH_SPLICE : PATH_MEMORY, 0};
+    survey(paths, &file);
+    *route = (struct route){file.range && !paths->decoded ? PATH_SPLICE : PATH_MEMORY, 0, NULL};
     if ((!file.range && !file.computed) ||
         (paths->forced == PATH_AUTO && content->regions->source.size < SMALL_FILE))
         return 0;
-    file.cached = file.range && is_cached(paths->source, file.range);
-    if (file.range && paths->direct && (paths->forced == PATH_DIRECT || !file.cached))
+    file.cached = file.range && is_cached(file.range);
+    if (file.range && (paths->forced == PATH_DIRECT || !file.cached) &&
+        data_paths_bypass(paths, file.range->source) != file.range->source)
         route->path = PATH_DIRECT;
     return through_us || !paths->passthrough.wanted ? 0 : pass_through(paths, &file, route, err);
 }
@@ -112,5 +138,5 @@ void data_paths_release(struct data_paths *paths, uint64_t inode, const struct r
     if (route->backing_id)
         passthrough_unregister(&paths->passthrough, route->backing_id);
     if (route->path == PATH_EXTENTS)
-        extents_release(paths->extents, inode);
+        ward_leave(route->ward, inode);
 }

@@ -28,6 +28,12 @@ void service_log(int priority, const char *format, ...)
         fprintf(stderr, "%s: %s\n", program_invocation_short_name, line);
 }
 
+void service_log_omission(void *context, const struct error *why)
+{
+    (void)context;
+    service_log(LOG_WARNING, "left out: %s", why->text);
+}
+
 void service_notify_ready(void)
 {
     const char *path = secure_getenv("NOTIFY_SOCKET");

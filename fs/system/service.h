@@ -16,3 +16,5 @@ void service_tune_memory(void);
  * CAP_LEASE (to tell whether someone is writing to it) and CAP_SYS_ADMIN (to mount, and to give the
  * kernel backing files). Call it before any thread starts. */
 int service_drop_privileges(struct error *err);
+/* As the `tell` of a witness. */
+void service_log_omission(void *context, const struct error *why);

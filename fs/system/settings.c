@@ -80,6 +80,10 @@ int setting_apply(const struct setting *setting, const char *value, struct error
         return fail(err, EINVAL, "%s needs a value", setting->name);
     if (setting->number)
         return apply_number(setting, span_of(value), err);
+    if (setting->list) {
+        bytes_put(setting->list, span_at(&value, sizeof value));
+        return bytes_check(setting->list, err);
+    }
     *setting->text = value;
     return 0;
 }

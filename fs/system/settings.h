@@ -6,11 +6,12 @@
 
 enum unit { UNIT_COUNT, UNIT_OCTAL, UNIT_BYTES, UNIT_SECONDS /* Stored in milliseconds. */ };
 
-/* Exactly one of `flag`, `text` and `number` is set. */
+/* Exactly one of `flag`, `text`, `list` and `number` is set. */
 struct setting {
     const char *name;
     bool *flag;
     const char **text;
+    struct bytes *list; /* const char *: it may be given several times. */
     uint64_t *number;
     enum unit unit;
     uint64_t lowest, highest;

@@ -9,14 +9,15 @@ int tree_attribute(struct tree *tree, uint64_t inode, const char *name, struct b
                    bool *found, struct error *err)
 {
     static const char names[] = PREFIX "dtype\0" PREFIX "shape\0" PREFIX "layout\0" PREFIX "name";
-    struct node node = node_of(inode);
+    struct node node = node_of(tree, inode);
+    const struct volume *volume = node.branch->volume;
     struct descriptor d;
     *found = node.index != VOLUME_ROOT &&
              (node.kind == NODE_FOLDER || node.kind == NODE_SIDECAR || node.kind >= NODE_BUFFER) &&
-             !(volume_item(tree->volume, node.index)->flags & ITEM_FOLDER);
+             !(volume_item(volume, node.index)->flags & ITEM_FOLDER);
     if (!*found)
         return 0;
-    const struct item *item = volume_item(tree->volume, node.index);
+    const struct item *item = volume_item(volume, node.index);
     item_decode(item, &d);
 
     if (!name)

@@ -1,7 +1,9 @@
 /* The files in .hurray/. */
 #include "codec/base/sort.h"
 #include "codec/foreign/kv_json.h"
+#include "codec/foreign/safetensors.h"
 #include "codec/foreign/sidecar.h"
+#include "codec/volume/stem.h"
 #include "fs/tree/node.h"
 
 #define MARK_DISTANCE (16 * KIB)
@@ -15,39 +17,60 @@ static int add_json(const json_t *json, struct regions *out, struct error *err)
 
 static json_t *counts_json(const struct volume *volume)
 {
-    uint64_t tensors = 0;
-    uint64_t composites = 0;
-    uint64_t buffers = 0;
-    uint64_t size = 0;
-    for (uint32_t index = 0, count = volume->count; index < count; index++) {
-        const struct item *item = volume_item(volume, index);
-        tensors += !(item->flags & ITEM_COMPOSITE);
-        composites += (item->flags & (ITEM_COMPOSITE | ITEM_FOLDER)) == ITEM_COMPOSITE;
-        buffers += item->buffer_count;
-        size += item_data_size(item);
-    }
-    return json_pack("{so so so so}", "tensors", json_from_u64(tensors), "composites",
-                     json_from_u64(composites), "buffers", json_from_u64(buffers), "data_bytes",
-                     json_from_u64(size));
+    struct totals all = volume_totals(volume, 0, volume->count);
+    return json_pack("{so so so so}", "tensors", json_from_u64(all.tensors), "composites",
+                     json_from_u64(all.composites), "buffers", json_from_u64(all.buffers),
+                     "data_bytes", json_from_u64(all.data_size));
 }
 
-static json_t *summary_json(struct volume *volume)
+static json_t *summary_json(struct volume *volume, json_t *counts)
 {
-    static const char *const formats[] = {
-        [FORMAT_STREAM] = "stream", [FORMAT_CONTAINER] = "file", [FORMAT_REMOTE] = "remote"};
-    json_t *counts = counts_json(volume);
     LOCK(&volume->mutex);
     json_t *container = volume->format == FORMAT_CONTAINER
                             ? json_sprintf("1.%u", volume->container_minor)
                             : json_null();
-    return json_pack("{ss so s{ss so}}", "format", formats[volume->format], "counts", counts,
+    return json_pack("{ss? so s{ss so}}", "format", volume->format_name, "counts", counts,
                      "versions", "hurrayfs", HURRAYFS_VERSION, "container", container);
+}
+
+static int add_weights_file(const struct volume *volume, const struct kept *file, json_t *weights,
+                            struct error *err)
+{
+    AUTO(json_decref) json_t *tensors = json_array();
+    for (uint32_t i = 0; i < file->part_count; i++) {
+        AUTO_BYTES struct bytes path = {0};
+        stem_path(volume, kept_parts(volume, file)[i].item, &path);
+        TRY(bytes_check(&path, err));
+        TRY(json_push(tensors, json_from_text(bytes_span(&path)), err));
+    }
+    AUTO(json_decref) json_t *name = json_from_text(file->path);
+    return json_object_set(weights, json_string_value(name), tensors) ? fail_memory(err) : 0;
+}
+
+/* With this, `pack` can give each weights file of a copied tree its tensors again. */
+static int add_weights(const struct volume *volume, json_t *source, struct error *err)
+{
+    TRY(json_put(source, "weights", json_object(), err));
+    LIST_EACH(const struct kept, file, &volume->kept)
+        if (file->part_count && span_has_suffix(file->path, SAFETENSORS_SUFFIX))
+            TRY(add_weights_file(volume, file, json_object_get(source, "weights"), err));
+    return 0;
+}
+
+bool has_own_files(const struct volume *volume)
+{
+    return !volume->growing && volume->was_folder && volume->format != FORMAT_DIRECTORY;
 }
 
 int source_json_content(struct tree *tree, struct regions *out, struct error *err)
 {
-    AUTO(json_decref) json_t *source = summary_json(tree->volume);
-    TRY(kv_render(volume_kv(tree->volume), source, err));
+    struct volume *volume = tree->root->volume;
+    struct branch *flat;
+    TRY(branch_flatten(tree, tree->root, &flat, err));
+    AUTO(json_decref) json_t *source = summary_json(volume, counts_json(flat->volume));
+    TRY(kv_render(volume_kv(volume), source, err));
+    if (has_own_files(volume))
+        TRY(add_weights(volume, source, err));
     return add_json(source, out, err);
 }
 
@@ -60,10 +83,11 @@ static int describe_damage(struct volume *volume, json_t *status, struct error *
 
 int status_json_content(struct tree *tree, struct regions *out, struct error *err)
 {
-    struct volume *volume = tree->volume;
+    struct volume *volume = tree->root->volume;
     AUTO(json_decref) json_t *status = json_object();
     TRY(tree->options.status(tree->options.context, status, err));
-    TRY(source_describe(volume->source, status, err));
+    if (volume->source)
+        TRY(source_describe(volume->source, status, err));
     if (volume->feed)
         TRY(volume->feed->describe(volume->feed, status, err));
     TRY(describe_damage(volume, status, err));
@@ -74,18 +98,20 @@ int status_json_content(struct tree *tree, struct regions *out, struct error *er
 struct index_source {
     struct source source;
     struct tree *tree;
+    const struct volume *volume;
 };
 
-static int measure_index(struct tree *tree, uint64_t *size, struct error *err)
+static int measure_index(struct tree *tree, const struct volume *volume, uint64_t *size,
+                         struct error *err)
 {
     AUTO_BYTES struct bytes line = {0};
     struct bytes *marks = &tree->index.marks;
     LOCK(&tree->index.mutex);
-    for (uint32_t count = tree->volume->count; tree->index.count < count; tree->index.count++) {
+    for (uint32_t count = volume->count; tree->index.count < count; tree->index.count++) {
         struct pair mark = {tree->index.size, tree->index.count};
         line.size = 0;
         TRY(interrupt_check(err));
-        TRY(sidecar_write_line(tree->volume, tree->index.count, &line, err));
+        TRY(sidecar_write_line(volume, tree->index.count, &line, err));
         if (!marks->size ||
             mark.key - LIST_ITEMS(struct pair, marks)[LIST_COUNT(struct pair, marks) - 1].key >=
                 MARK_DISTANCE)
@@ -109,11 +135,11 @@ static struct pair mark_before(struct tree *tree, uint64_t offset)
 static int index_read(struct source *source, void *out, size_t size, uint64_t offset,
                       struct error *err)
 {
-    struct tree *tree = ((struct index_source *)source)->tree;
-    struct pair mark = mark_before(tree, offset);
+    const struct index_source *file = (struct index_source *)source;
+    struct pair mark = mark_before(file->tree, offset);
     AUTO_BYTES struct bytes lines = {0};
     for (uint32_t index = (uint32_t)mark.value; mark.key + lines.size < offset + size; index++)
-        TRY(sidecar_write_line(tree->volume, index, &lines, err));
+        TRY(sidecar_write_line(file->volume, index, &lines, err));
     if (lines.data)
         memcpy(out, lines.data + (offset - mark.key), size);
     return 0;
@@ -125,9 +151,12 @@ int index_jsonl_content(struct tree *tree, struct regions *out, struct error *er
 {
     struct index_source *index;
     uint64_t size;
-    TRY(measure_index(tree, &size, err));
+    struct branch *flat;
+    TRY(branch_flatten(tree, tree->root, &flat, err));
+    TRY(measure_index(tree, flat->volume, &size, err));
     NEW(index, 1, err);
     source_init(&index->source, &index_ops, size);
     index->tree = tree;
+    index->volume = flat->volume;
     return regions_add_whole(out, &index->source, err);
 }

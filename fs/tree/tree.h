@@ -1,11 +1,12 @@
 /* The tree of a mount: names, inodes and the contents of files. An inode number is computed from
- * the item and the entry's part in it, so nothing is kept for an entry, and numbers never vary. */
+ * the volume, the item and the entry's part in it, so nothing is kept for an entry. */
 #pragma once
 
 #include <limits.h>
 #include <sys/stat.h>
 
 #include "codec/values/values.h"
+#include "codec/volume/links.h"
 
 #define ROOT_INODE 1
 
@@ -16,14 +17,16 @@ struct tree_options {
     /* Fills in status.json. */
     int (*status)(void *context, json_t *status, struct error *);
     void *context;
+    struct witness witness; /* Of a directory's sources that its own files have to do without. */
 };
 
 struct tree;
 
-/* Borrows the volume. */
+/* Shares the volume. */
 int tree_new(struct volume *volume, const struct tree_options *options, struct tree **out,
              struct error *err);
 void tree_free(struct tree *tree);
+DEFINE_AUTO(tree_free)
 
 /* `*inode` is 0 if there is no such entry. */
 int tree_lookup(struct tree *tree, uint64_t folder, const char *name, uint64_t *inode,
@@ -41,10 +44,14 @@ int tree_next(struct tree *tree, uint64_t folder, uint64_t offset, struct entry 
 /* Leaves the owner and the permissions to the caller. */
 int tree_stat(struct tree *tree, uint64_t inode, struct stat *status, struct error *err);
 
+/* The volume whose content the inode shows, which belongs to the tree. Follows links. */
+int tree_volume(struct tree *tree, uint64_t inode, const struct volume **out, struct error *err);
+
 bool tree_is_folder(uint64_t inode);
 /* Whether a file's content, or a folder's list of entries, may still change. */
 bool tree_is_changing(const struct tree *tree, uint64_t inode);
-/* Whether its size takes a pass over all items to find, so that a listing should not ask. */
+/* Whether its size takes a pass over all items, or opening a file, to find, so that a listing
+ * should not ask. */
 bool tree_is_costly(uint64_t inode);
 
 /* What a file holds. It stays as it was when it was opened. */

@@ -23,12 +23,12 @@ static int write_header(const struct logical *logical, bool column_major, struct
     return bytes_check(out, err);
 }
 
-int npy_size(struct tree *tree, uint32_t index, uint64_t *size, struct error *err)
+int npy_size(struct values *values, uint32_t index, uint64_t *size, struct error *err)
 {
     AUTO_BYTES struct bytes header = {0};
     struct logical logical;
     *size = 0;
-    TRY(values_describe(tree->values, index, &logical, err));
+    TRY(values_describe(values, index, &logical, err));
     if (!logical.type)
         return 0;
     TRY(write_header(&logical, false, &header, err));
@@ -36,23 +36,23 @@ int npy_size(struct tree *tree, uint32_t index, uint64_t *size, struct error *er
     return 0;
 }
 
-int npy_content(struct tree *tree, uint32_t index, struct regions *out, struct error *err)
+int npy_content(struct values *values, uint32_t index, struct regions *out, struct error *err)
 {
     AUTO_BYTES struct bytes header = {0};
     AUTO_BYTES struct bytes ranges = {0};
     struct logical logical;
     bool row_major = false;
     bool column_major = false;
-    TRY(values_describe(tree->values, index, &logical, err));
+    TRY(values_describe(values, index, &logical, err));
     if (logical.type->numpy && logical.type->bits >= 8) {
-        TRY(values_find_stored(tree->values, index, LAYOUT_ROW_MAJOR, &ranges, &row_major, err));
+        TRY(values_find_stored(values, index, LAYOUT_ROW_MAJOR, &ranges, &row_major, err));
         if (!row_major)
-            TRY(values_find_stored(tree->values, index, LAYOUT_COLUMN_MAJOR, &ranges, &column_major,
+            TRY(values_find_stored(values, index, LAYOUT_COLUMN_MAJOR, &ranges, &column_major,
                                    err));
     }
     TRY(write_header(&logical, column_major, &header, err));
     TRY(regions_add_bytes(out, bytes_span(&header), err));
     if (row_major || column_major)
-        return values_add_stored(tree->values, &ranges, out, err);
-    return values_add_regions(tree->values, index, type_of(&logical), out, err);
+        return regions_add_slices(out, &ranges, err);
+    return values_add_regions(values, index, type_of(&logical), out, err);
 }

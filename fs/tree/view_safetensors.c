@@ -1,4 +1,4 @@
-/* .views/safetensors/model.safetensors: every logical tensor, under its key. */
+/* A generated file of .views/safetensors: logical tensors, each under its key. */
 #include "codec/base/sort.h"
 #include "codec/foreign/safetensors.h"
 #include "codec/volume/kv.h"
@@ -18,17 +18,18 @@ static void model_tensor_free(struct model_tensor *tensor)
     bytes_free(&tensor->ranges);
 }
 
-static int describe(struct tree *tree, uint32_t index, struct model_tensor *out, struct error *err)
+static int describe(const struct branch *branch, uint32_t index, struct model_tensor *out,
+                    struct error *err)
 {
     struct foreign_tensor *foreign = &out->foreign;
     struct logical logical;
-    TRY(values_describe(tree->values, index, &logical, err));
+    TRY(values_describe(branch->values, index, &logical, err));
     const struct dtype *type = logical.type;
     if (!type || !type->safetensors)
         return 0;
     if (type->kind == KIND_FLOAT && type->bits < 8) {
         if (logical.count * type->bits % 8 == 0)
-            TRY(values_find_stored(tree->values, index, LAYOUT_ROW_MAJOR, &out->ranges,
+            TRY(values_find_stored(branch->values, index, LAYOUT_ROW_MAJOR, &out->ranges,
                                    &out->packed, err));
         type = out->packed ? type : dtype_by_tag(DTYPE_FLOAT32);
     }
@@ -51,59 +52,80 @@ static uint64_t rank_in_file(const struct foreign_tensor *tensor, uint32_t index
 }
 
 /* A merged composite counts as one tensor. One without values gives its members. */
-static int choose_tensors(struct tree *tree, struct bytes *order, struct error *err)
+static int choose_tensors(const struct branch *branch, uint32_t index, uint32_t end,
+                          uint8_t unwanted, struct bytes *order, struct error *err)
 {
-    for (uint32_t index = 0, count = tree->volume->count; index < count;) {
+    while (index < end) {
         __attribute__((cleanup(model_tensor_free))) struct model_tensor tensor = {0};
-        const struct item *item = volume_item(tree->volume, index);
+        const struct item *item = volume_item(branch->volume, index);
         TRY(interrupt_check(err));
-        TRY(describe(tree, index, &tensor, err));
+        if (!(item->flags & unwanted))
+            TRY(describe(branch, index, &tensor, err));
         if (tensor.foreign.type) {
             struct pair ranked = {rank_in_file(&tensor.foreign, index), index};
             LIST_ADD(order, ranked);
         }
         index = tensor.foreign.type || item->flags & ITEM_DAMAGED ? item->end : index + 1;
     }
-    sort_pairs(LIST_ITEMS(struct pair, order), LIST_COUNT(struct pair, order));
     return bytes_check(order, err);
 }
 
+/* Without a kept `file`, the model has every tensor that is in none. */
+static int order_tensors(const struct branch *branch, const struct kept *file, struct bytes *order,
+                         struct error *err)
+{
+    const struct volume *volume = branch->volume;
+    if (!file)
+        TRY(choose_tensors(branch, 0, volume->count, ITEM_KEPT, order, err));
+    for (uint32_t i = 0; file && i < file->part_count; i++) {
+        uint32_t index = kept_parts(volume, file)[i].item;
+        TRY(choose_tensors(branch, index, volume_item(volume, index)->end, 0, order, err));
+    }
+    sort_pairs(LIST_ITEMS(struct pair, order), LIST_COUNT(struct pair, order));
+    return 0;
+}
+
 /* transformers wants a "format", and the absence of a KV section is no reason to fail it. */
-static int begin_header(struct tree *tree, struct bytes *header, struct error *err)
+static int begin_header(const struct branch *branch, struct bytes *header, struct error *err)
 {
     AUTO(json_decref) json_t *metadata = json_object();
     struct kv_entry entry;
-    bool has_config = false;
-    for (struct cursor entries = kv_begin(volume_kv(tree->volume)); kv_next(&entries, &entry);) {
-        has_config |= span_is(entry.key, KV_FILE_PREFIX "config.json");
-        if (entry.type == KV_STRING && !entry.is_array &&
+    uint32_t config;
+    for (struct cursor entries = kv_begin(volume_kv(branch->volume)); kv_next(&entries, &entry);) {
+        if (entry.type == KV_STRING && !entry.is_array && !kv_is_own(&entry) &&
             json_object_setn_new(metadata, (const char *)entry.key.data, entry.key.size,
                                  json_from_text(kv_content(&entry))))
             return fail_memory(err);
     }
-    if (has_config && !json_object_get(metadata, "format"))
+    if (shelf_find(branch, VOLUME_ROOT, span_of("config.json"), &config) &&
+        !json_object_get(metadata, "format"))
         TRY(json_put(metadata, "format", json_string("pt"), err));
     return safetensors_begin_header(metadata, header, err);
 }
 
-static int add_tensor(struct tree *tree, uint32_t index, struct bytes *header, struct regions *data,
-                      struct error *err)
+static int add_tensor(const struct branch *branch, uint32_t index, bool by_name,
+                      struct bytes *header, struct regions *data, struct error *err)
 {
     __attribute__((cleanup(model_tensor_free))) struct model_tensor tensor = {0};
     AUTO_BYTES struct bytes key = {0};
-    volume_key(tree->volume, index, &key);
+    if (by_name)
+        bytes_put(&key, item_name(volume_item(branch->volume, index)));
+    else
+        volume_key(branch->volume, index, &key);
     TRY(bytes_check(&key, err));
-    TRY(describe(tree, index, &tensor, err));
+    TRY(describe(branch, index, &tensor, err));
     if (!tensor.foreign.type || !utf8_valid(bytes_span(&key)) ||
         span_is(bytes_span(&key), SAFETENSORS_METADATA))
         return 0;
     tensor.foreign.offset = data->source.size;
     TRY(safetensors_add_entry(bytes_span(&key), &tensor.foreign, header, err));
-    return tensor.packed ? values_add_stored(tree->values, &tensor.ranges, data, err)
-                         : values_add_regions(tree->values, index, tensor.foreign.type, data, err);
+    return tensor.packed
+               ? regions_add_slices(data, &tensor.ranges, err)
+               : values_add_regions(branch->values, index, tensor.foreign.type, data, err);
 }
 
-static int build_model(struct tree *tree, struct regions **out, struct error *err)
+static int build_model(const struct branch *branch, const struct branch *tensors,
+                       const struct kept *kept, struct regions **out, struct error *err)
 {
     AUTO(regions_free) struct regions *file = NULL;
     AUTO_BYTES struct bytes order = {0};
@@ -112,30 +134,29 @@ static int build_model(struct tree *tree, struct regions **out, struct error *er
     TRY(regions_new(&file, err));
     TRY(regions_new(&data, err));
     TRY(regions_own(file, &data->source, err));
-    TRY(choose_tensors(tree, &order, err));
-    TRY(begin_header(tree, &header, err));
+    TRY(order_tensors(tensors, kept, &order, err));
+    TRY(begin_header(branch, &header, err));
     LIST_EACH(const struct pair, tensor, &order)
-        TRY(add_tensor(tree, (uint32_t)tensor->value, &header, data, err));
+        TRY(add_tensor(tensors, (uint32_t)tensor->value, kept != NULL, &header, data, err));
     TRY(safetensors_end_header(PAGE, &header, err));
 
     TRY(regions_add_bytes(file, bytes_span(&header), err));
     LIST_EACH(const struct region, region, &data->list)
-        TRY(regions_add_range(file, region->source, region->size, region->offset, err));
+        TRY(regions_add_slice(file, (struct slice){region->source, region->offset, region->size},
+                              err));
     *out = TAKE(file);
     return 0;
 }
 
-/* A server without a listing never ends, so its model is what has been named by first use. */
-bool model_exists(const struct tree *tree)
+int model_content(struct tree *tree, struct node model, struct regions **out, struct error *err)
 {
-    return !tree->volume->growing || tree->volume->feed->demand;
-}
-
-int model_content(struct tree *tree, struct regions **out, struct error *err)
-{
-    LOCK(&tree->model.mutex);
-    if (!tree->model.regions)
-        TRY(build_model(tree, &tree->model.regions, err));
-    *out = tree->model.regions;
+    struct shelf_entry *entry = shelf_at(model.branch, model.index);
+    struct branch *tensors = model.branch;
+    if (!entry->kept)
+        TRY(branch_flatten(tree, model.branch, &tensors, err));
+    LOCK(&model.branch->model_mutex);
+    if (!entry->model)
+        TRY(build_model(model.branch, tensors, entry->kept, &entry->model, err));
+    *out = entry->model;
     return 0;
 }

@@ -1,16 +1,18 @@
 #include <fcntl.h>
 
 #include "codec/base/output.h"
+#include "codec/readers/open.h"
 #include "codec/values/values.h"
-#include "codec/volume/open.h"
-#include "codec/writer/plan.h"
+#include "codec/writer/writer.h"
 #include "net/client/download.h"
 
 /* Joins shards of plain elements into one row-major tensor. Others stay a partition. */
-static int write_joined(const struct volume *shards, int fd, struct error *err)
+static int write_joined(struct volume *shards, int fd, struct error *err)
 {
     AUTO(values_free) struct values *values = NULL;
-    AUTO(plan_free) struct plan *plan = NULL;
+    AUTO(volume_close) struct volume *joined = NULL;
+    AUTO(builder_free) struct builder *builder = NULL;
+    struct regions *data;
     struct logical logical;
     struct descriptor d;
     TRY(values_new(shards, &values, err));
@@ -20,18 +22,21 @@ static int write_joined(const struct volume *shards, int fd, struct error *err)
         return volume_write(shards, &(struct write_options){.stream = true}, fd, err);
 
     descriptor_init(&d, logical.type->tag, LAYOUT_ROW_MAJOR, logical.rank, logical.shape);
+    descriptor_set_type(&d, logical.type);
     descriptor_add_buffer(&d, logical.count * dtype_width(logical.type));
-    TRY(plan_new(false, &plan, err));
-    TRY(plan_add_descriptor(plan, &d, span_of(""), err));
-    TRY(values_add_regions(values, 0, logical.type, plan->data, err));
-    return volume_write(plan->volume, &(struct write_options){.stream = true}, fd, err);
+    TRY(builder_new_volume((struct read_rules){0}, &joined, &builder, err));
+    TRY(regions_new(&data, err));
+    joined->source = &data->source;
+    TRY(builder_add_descriptor(builder, &d, (struct new_item){0}, err));
+    TRY(values_add_regions(values, 0, logical.type, data, err));
+    return volume_write(joined, &(struct write_options){.stream = true}, fd, err);
 }
 
 int peer_get(struct peer *peer, struct request request, const char *path, struct error *err)
 {
     AUTO_OUTPUT struct output output = OUTPUT_NONE;
     AUTO(close) int scratch = -1;
-    AUTO(volume_free) struct volume *item = NULL;
+    AUTO(volume_close) struct volume *item = NULL;
     AUTO_BYTES struct bytes key = {0};
     peer_key(peer, request.key, &key);
     TRY(bytes_check(&key, err));
@@ -44,8 +49,8 @@ int peer_get(struct peer *peer, struct request request, const char *path, struct
     int result = peer_download(peer, &download, err);
     bytes_free(&download.descriptors);
     TRY(result);
-    TRY(volume_open_fd(fcntl(download.fd, F_DUPFD_CLOEXEC, 0), &(struct open_options){0}, &item,
-                       err));
+    TRY(volume_open_fd(fcntl(download.fd, F_DUPFD_CLOEXEC, 0), span_of(""),
+                       &(struct open_options){0}, &item, err));
     if (download.sharded)
         TRY(write_joined(item, output.fd, err));
     else if (scratch >= 0)

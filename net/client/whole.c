@@ -93,8 +93,8 @@ static int keep_download(struct whole *whole, size_t number, struct download *do
     item->has_checksum = true;
     item->checksum = checksum;
     unlinkat(whole->folder->fd, file_name(number).text, 0);
-    if (linkat(AT_FDCWD, path_of_fd(file->fd).text, whole->folder->fd, file_name(number).text,
-               AT_SYMLINK_FOLLOW) != 0)
+    if (linkat(AT_FDCWD, path_of_fd(source_file(file)).text, whole->folder->fd,
+               file_name(number).text, AT_SYMLINK_FOLLOW) != 0)
         return fail_errno(err, "cannot write to the cache in %s", whole->folder->path);
     return 0;
 }
@@ -177,8 +177,9 @@ static int add_descriptors(struct builder *builder, struct span name, struct spa
     for (struct cursor in = {descriptors, false}; in.rest.size; name.size = 0) {
         size_t size;
         TRY(descriptor_measure(in.rest, &size, err));
-        TRY(builder_add(builder, &(struct new_item){cursor_take(&in, size), name, offset + size, 0},
-                        err));
+        TRY(builder_add(
+            builder, &(struct new_item){cursor_take(&in, size), name, .data_offset = offset + size},
+            err));
         offset += size + descriptor_data_size(&builder->descriptor);
     }
     return 0;

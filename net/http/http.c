@@ -161,7 +161,7 @@ static int make_contact(void *context, struct error *err)
 }
 
 /* Without a validator nothing shows that a cache is still right, so it must never match again. */
-static int set_version(struct volume *volume, const struct http *http, struct error *err)
+static int set_version(struct opened *out, const struct http *http, struct error *err)
 {
     const struct get *first = &http->first;
     AUTO_BYTES struct bytes identity = {0};
@@ -169,18 +169,18 @@ static int set_version(struct volume *volume, const struct http *http, struct er
                  first->modified, first->total, *first->etag || *first->modified ? 0 : hash_seed());
     TRY(bytes_check(&identity, err));
     time_t modified = curl_getdate(first->modified, NULL);
-    volume->modified = modified > 0 ? modified : time(NULL);
-    return fingerprint(bytes_span(&identity), &volume->version, err);
+    out->modified = modified > 0 ? modified : time(NULL);
+    return fingerprint(bytes_span(&identity), &out->version, err);
 }
 
-int http_open(struct volume *volume, const char *location, const struct open_options *options,
-              const struct credentials *credentials, struct error *err)
+int http_open(const char *location, const struct open_options *options,
+              const struct credentials *credentials, struct opened *out, struct error *err)
 {
     struct http *http;
     if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         return fail(err, EIO, "cannot set up libcurl");
     NEW(http, 1, err);
-    volume->source = &http->source;
+    out->source = &http->source;
     source_init(&http->source, &http_ops, 0);
     http->source.concurrency = CONNECTIONS;
     http->source.overread = 64 * KIB;
@@ -193,13 +193,13 @@ int http_open(struct volume *volume, const char *location, const struct open_opt
     AUTO(close) int spool = contact.spool;
     TRY(result);
     http->source.size = http->first.total;
-    TRY(set_version(volume, http, err));
+    TRY(set_version(out, http, err));
     if (spool < 0)
         return 0;
-    volume->advice = "this server ignores ranges, so the whole object was fetched";
-    source_close(TAKE(volume->source));
+    out->advice = "this server ignores ranges, so the whole object was fetched";
+    source_close(TAKE(out->source));
     /* Extents take no file that is open for writing. */
     int finished;
     TRY(open_local(path_of_fd(spool).text, &finished, err));
-    return file_source_adopt(finished, FILE_PRIVATE, &volume->source, err);
+    return file_source_adopt(finished, FILE_PRIVATE, &out->source, err);
 }

@@ -1,9 +1,12 @@
 #include "net/server/library.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "codec/place/folder.h"
+#include "codec/place/local.h"
+#include "codec/place/weights.h"
+#include "codec/volume/fold.h"
 #include "net/server/store.h"
 
 enum { MAX_OPEN_VOLUMES = 256 };
@@ -11,7 +14,8 @@ enum { MAX_OPEN_VOLUMES = 256 };
 static void offer_free(struct offer *offer)
 {
     values_free(offer->values);
-    volume_free(offer->volume);
+    volume_close(offer->volume);
+    volume_close(offer->shown);
     bytes_free(&offer->records);
     free(offer);
 }
@@ -25,29 +29,28 @@ void offer_release(struct offer *offer)
         offer_free(offer);
 }
 
-/* Takes over `volume`, also on failure. */
+/* Shares the volume. */
 static int offer_new(struct library *library, struct span id, struct volume *volume,
                      struct offer **out, struct error *err)
 {
-    AUTO(volume_free) struct volume *owned = volume;
     AUTO(offer_release) struct offer *offer = allocate_zeroed(1, sizeof *offer + id.size + 1);
     if (!offer)
         return fail_memory(err);
     offer->library = library;
     offer->references = 1;
-    offer->volume = TAKE(owned);
+    offer->shown = volume_share(volume);
     snprintf(offer->id, id.size + 1, "%.*s", SPAN_FORMAT(id));
-    TRY(values_new(volume, &offer->values, err));
+    TRY(volume_fold(volume, &offer->volume, err));
+    TRY(values_new(offer->volume, &offer->values, err));
     *out = TAKE(offer);
     return 0;
 }
 
-static struct offer *find_open(struct library *library, struct span id,
-                               const struct short_text *version)
+static struct offer *find_open(struct library *library, struct span id, struct span version)
 {
     LOCK(&library->mutex);
     for (struct offer **link = &library->offers, *offer; (offer = *link); link = &offer->next)
-        if (span_is(id, offer->id) && strcmp(version->text, offer->volume->version.text) == 0) {
+        if (span_is(id, offer->id) && span_is(version, offer->volume->version.text)) {
             *link = offer->next;
             offer->next = library->offers;
             library->offers = offer;
@@ -78,104 +81,133 @@ static int fail_unknown(struct error *err)
     return fail(err, ENOENT, "there is no such item");
 }
 
-/* The file that was actually reached is what gets checked, so no link or rename can slip past. */
-static int locate_served(const struct library *library, struct span relative, int *out,
-                         struct error *err)
-{
+/* Where an id leads. */
+struct target {
+    struct place *place;
     char path[PATH_MAX];
-    char reached[PATH_MAX] = "";
-    size_t root_size = strcmp(library->root, "/") == 0 ? 0 : strlen(library->root);
-    if (memchr(relative.data, '\0', relative.size) ||
-        path_format(path, err, "%s/%.*s", library->root, SPAN_FORMAT(relative)) ||
-        strstr(path + root_size, "/."))
-        return fail_unknown(err);
-    AUTO(close) int fd = open(path, O_PATH | O_CLOEXEC);
-    if (fd < 0 || readlink(path_of_fd(fd).text, reached, sizeof reached - 1) < 0 ||
-        strncmp(reached, library->root, root_size) != 0 || reached[root_size] != '/')
-        return fail_unknown(err);
-    *out = take_fd(&fd);
-    return 0;
+    struct opened file;
+    struct place_listing folder; /* Instead of the file. */
+};
+
+static void target_free(struct target *target)
+{
+    opened_free(&target->file);
+    place_listing_free(&target->folder);
 }
 
-/* Gives an O_PATH descriptor of a regular file. */
-static int locate(const struct library *library, struct span id, int *fd, struct error *err)
-{
-    char path[PATH_MAX];
-    struct stat status;
-    if (library->is_directory && span_skip(&id, SERVED_PREFIX))
-        TRY(locate_served(library, id, fd, err));
-    else if (library->store && span_skip(&id, STORED_PREFIX))
-        *fd = store_path(library->store, id, path, err)
-                  ? -1
-                  : open(path, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-    else if (!id.size && *library->root && !library->is_directory)
-        *fd = open(library->root, O_PATH | O_CLOEXEC);
+#define AUTO_TARGET __attribute__((cleanup(target_free)))
+#define TARGET_NONE                                                                                \
+    {                                                                                              \
+        .file = OPENED_NONE, .folder = PLACE_LISTING_NONE                                          \
+    }
 
-    if (*fd < 0 || fstat(*fd, &status) != 0)
+static bool parse_id(const struct library *library, struct span id, struct target *target)
+{
+    struct error ignored;
+    target->place = library->served;
+    if (!id.size)
+        return path_join(target->path, library->file, "", &ignored) == 0 && target->place;
+    if (span_skip(&id, STORED_PREFIX))
+        return (target->place = library->stored) && store_file_of(id, target->path, &ignored) == 0;
+    return target->place && !*library->file && span_skip(&id, SERVED_PREFIX) && id.size &&
+           *id.data != '.' && *id.data != '/' && !memchr(id.data, '\0', id.size) &&
+           path_format(target->path, &ignored, "%.*s", SPAN_FORMAT(id)) == 0 &&
+           !strstr(target->path, "/.");
+}
+
+/* Whether a path is absent or out of reach is none of the client's business. */
+static int open_target(const struct library *library, struct span id, struct target *target,
+                       struct error *err)
+{
+    if (!parse_id(library, id, target))
         return fail_unknown(err);
-    if (S_ISDIR(status.st_mode))
+    if (place_open(target->place, target->path, &target->file, err) == 0)
+        return 0;
+    bool absent = err->code == ENOENT || err->code == ENOTDIR || err->code == ELOOP ||
+                  err->code == ENAMETOOLONG;
+    return absent ? fail_unknown(err) : -1;
+}
+
+static int examine_model(const struct library *library, struct target *target, struct error *err)
+{
+    struct place *place = target->place;
+    if (place != library->served || *library->file || !has_model_marker(place, target->path))
         return fail(err, EISDIR, "this is a directory");
-    return S_ISREG(status.st_mode) ? 0 : fail_unknown(err);
+    TRY(place_list(place, target->path, &target->folder, err));
+    if (!is_model_folder(place, target->path, &target->folder))
+        return fail(err, EISDIR, "this is a directory");
+    return folder_version(place, target->path, &target->file.version, err);
 }
 
-int library_offer(struct library *library, struct span id, struct offer **out, struct error *err)
+int library_offer(struct library *library, struct span id, struct span generation,
+                  struct offer **out, struct error *err)
 {
-    AUTO(close) int located = -1;
-    struct short_text version;
+    AUTO_TARGET struct target target = TARGET_NONE;
+    AUTO(volume_close) struct volume *volume = NULL;
     if (library->fixed && !id.size) {
         LOCK(&library->mutex);
         (*out = library->fixed)->references++;
         return 0;
     }
-    TRY(locate(library, id, &located, err));
-    TRY(file_identity(located, &version, err));
-    if ((*out = find_open(library, id, &version)))
+    if (open_target(library, id, &target, err) != 0) {
+        if (err->code != EISDIR)
+            return -1;
+        if (generation.size && (*out = find_open(library, id, generation)))
+            return 0;
+        TRY(examine_model(library, &target, err));
+    }
+    struct span version = span_of(target.file.version.text);
+    if ((*out = find_open(library, id, version)))
         return 0;
 
     /* One at a time, or a thousand clients would each read the same large index. */
     LOCK(&library->opening);
-    struct volume *volume;
-    int fd;
-    if ((*out = find_open(library, id, &version)))
+    if ((*out = find_open(library, id, version)))
         return 0;
-    TRY(open_local(path_of_fd(located).text, &fd, err));
-    TRY(volume_open_fd(fd, &library->options, &volume, err));
+    TRY(target.file.source ? volume_read(&target.file, span_of(path_basename(target.path)),
+                                         &target.place->options, &volume, err)
+                           : folder_read(target.place, target.path, &target.folder, &volume, err));
     TRY(offer_new(library, id, volume, out, err));
     AUTO(offer_release) struct offer *displaced = remember(library, *out);
     return 0;
+}
+
+static void make_id(const char *prefix, struct span name, struct bytes *id)
+{
+    bytes_put(id, span_of(name.size ? prefix : ""));
+    bytes_put(id, name);
 }
 
 static int offer_by_name(struct library *library, const char *prefix, struct span name,
                          struct offer **out, struct error *err)
 {
     AUTO_BYTES struct bytes id = {0};
-    bytes_put(&id, span_of(prefix));
-    bytes_put(&id, name);
+    make_id(prefix, name, &id);
     TRY(bytes_check(&id, err));
-    return library_offer(library, bytes_span(&id), out, err);
+    return library_offer(library, bytes_span(&id), span_of(""), out, err);
 }
 
-/* In a directory, a key is the path of a file, a slash, and the item's key in that file. */
+/* In a directory, a key is the path of a file or model, a slash, and the item's key in that. A file
+ * inside a model can be named like any other. */
 static int find_served(struct library *library, struct span key, struct offer **out,
                        uint32_t *index, struct error *err)
 {
-    AUTO(offer_release) struct offer *offer = NULL;
     struct span rest = key;
-    if (!library->is_directory)
-        TRY(library_offer(library, span_of(""), &offer, err));
-    while (!offer && rest.size) {
+    for (struct span path = span_at(key.data, 0); rest.size;) {
+        AUTO(offer_release) struct offer *offer = NULL;
+        bool found = offer_by_name(library, SERVED_PREFIX, path, &offer, err) == 0;
+        if (found && volume_find_key(offer->volume, rest, index)) {
+            *out = TAKE(offer);
+            return 0;
+        }
+        if (!found && err->code == ENOENT)
+            break;
+        if (!found && err->code != EISDIR && err->code != EBADMSG)
+            return -1;
         struct span name = span_split(&rest, '/');
-        if (offer_by_name(library, SERVED_PREFIX,
-                          span_at(key.data, (size_t)(name.data - key.data) + name.size), &offer,
-                          err) != 0 &&
-            err->code != EISDIR)
-            return err->code == EBADMSG ? fail(err, ENOENT, "that file is not a valid Hurray file")
-                                        : -1;
+        path.size = (size_t)(name.data - key.data) + name.size;
     }
-    if (!offer || !volume_find_key(offer->volume, rest, index))
-        return fail_unknown(err);
-    *out = TAKE(offer);
-    return 0;
+    return fail_unknown(err);
 }
 
 int library_find(struct library *library, struct span key, struct offer **offer, uint32_t *index,
@@ -183,7 +215,7 @@ int library_find(struct library *library, struct span key, struct offer **offer,
 {
     if (find_served(library, key, offer, index, err) == 0)
         return 0;
-    if (err->code != ENOENT || !library->store)
+    if (err->code != ENOENT || !library->store || !key.size)
         return -1;
     *index = 0;
     TRY(offer_by_name(library, STORED_PREFIX, key, offer, err));
@@ -193,45 +225,51 @@ int library_find(struct library *library, struct span key, struct offer **offer,
 bool library_serves(struct library *library, struct span key)
 {
     AUTO(offer_release) struct offer *offer = NULL;
-    AUTO(close) int fd = -1;
-    struct error ignored;
+    AUTO_TARGET struct target target = TARGET_NONE;
+    AUTO_BYTES struct bytes id = {0};
+    struct error err;
     uint32_t index;
-    return find_served(library, key, &offer, &index, &ignored) == 0 ||
-           (library->is_directory && locate_served(library, key, &fd, &ignored) == 0);
+    make_id(SERVED_PREFIX, key, &id);
+    return find_served(library, key, &offer, &index, &err) == 0 ||
+           open_target(library, bytes_span(&id), &target, &err) == 0 || err.code != ENOENT ||
+           (offer_by_name(library, "", span_of(""), &offer, &err) == 0 &&
+            volume_find_name(offer->shown, VOLUME_ROOT, key, &index));
 }
 
 static int open_fixed(struct library *library, const char *location,
                       const struct location_options *options, struct error *err)
 {
-    struct volume *volume;
+    AUTO(volume_close) struct volume *volume = NULL;
     uint64_t random = hash_seed();
     TRY(location_open(location, options, &volume, err));
-    TRY(offer_new(library, span_of(""), volume, &library->fixed, err));
     if (volume->format == FORMAT_REMOTE)
         return fail(err, EINVAL, "this is a Level 3 server already; point the clients at it");
-    return *volume->version.text
-               ? 0
-               : fingerprint(span_at(&random, sizeof random), &volume->version, err);
+    if (!*volume->version.text)
+        TRY(fingerprint(span_at(&random, sizeof random), &volume->version, err));
+    return offer_new(library, span_of(""), volume, &library->fixed, err);
 }
 
 static int open_root(struct library *library, const char *location,
                      const struct location_options *options, struct error *err)
 {
     AUTO(offer_release) struct offer *offer = NULL;
-    char folder[PATH_MAX] = "";
+    const char *name = path_basename(location);
+    char folder[PATH_MAX];
     struct stat status;
     if (location_is_remote(location) || stat(location, &status) != 0 ||
-        !(S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)))
+        !(S_ISDIR(status.st_mode) || (S_ISREG(status.st_mode) && !may_be_index(name))))
         return open_fixed(library, location, options, err);
-    library->is_directory = S_ISDIR(status.st_mode);
-    if (library->is_directory)
-        return realpath(location, library->root) ? 0 : fail_errno(err, "cannot open");
-
-    /* A link to the file stays a link, so that pointing it elsewhere publishes a new version. */
-    if (*location != '/' && !getcwd(folder, sizeof folder))
-        return fail_errno(err, "cannot find the working directory");
-    TRY(path_format(library->root, err, "%s/%s", folder, location));
-    return library_offer(library, span_of(""), &offer, err);
+    if (S_ISDIR(status.st_mode)) {
+        TRY(local_place_open(location, REACH_INSIDE, &options->open, &library->served, err));
+    } else {
+        /* A link to the file stays a link, so that pointing it elsewhere publishes a new version.
+         */
+        TRY(path_format(folder, err, "%.*s", (int)(name - location), location));
+        TRY(local_place_open(folder, REACH_ANYWHERE, &options->open, &library->served, err));
+        snprintf(library->file, sizeof library->file, "%s", name);
+    }
+    return offer_by_name(library, "", span_of(""), &offer, err) == 0 || err->code == EISDIR ? 0
+                                                                                            : -1;
 }
 
 int library_open(const char *location, struct store *store, const struct location_options *options,
@@ -242,7 +280,8 @@ int library_open(const char *location, struct store *store, const struct locatio
     pthread_mutex_init(&library->mutex, NULL);
     pthread_mutex_init(&library->opening, NULL);
     library->store = store;
-    library->options = options->open;
+    if (store)
+        TRY(local_place_open(store->path, REACH_INSIDE, &options->open, &library->stored, err));
     if (location)
         TRY(open_root(library, location, options, err));
     *out = TAKE(library);
@@ -259,5 +298,7 @@ void library_close(struct library *library)
     }
     if (library->fixed)
         offer_free(library->fixed);
+    place_close(library->served);
+    place_close(library->stored);
     free(library);
 }

@@ -39,16 +39,23 @@ int store_open(const char *path, uint64_t limit, struct store **out, struct erro
     return 0;
 }
 
-int store_path(const struct store *store, struct span key, char path[PATH_MAX], struct error *err)
+int store_file_of(struct span key, char name[PATH_MAX], struct error *err)
 {
-    struct stem stem = stem_of(
-        &(struct item){.bytes = key.data, .name_size = (uint16_t)min_u64(key.size, MAX_NAME_SIZE)});
+    struct stem stem = stem_of_name(key);
     if (!key.size || !utf8_valid(key) || strstr(stem.text, "%~") ||
         span_skip(&key, RESERVED_PREFIX))
         return fail(err, EPERM,
                     "a key to store must be UTF-8, 1 to 200 bytes once escaped, and not "
                     "under " RESERVED_PREFIX);
-    return path_format(path, err, "%s/%s" EXTENSION, store->path, stem.text);
+    return path_format(name, err, "%s" EXTENSION, stem.text);
+}
+
+static int store_path(const struct store *store, struct span key, char path[PATH_MAX],
+                      struct error *err)
+{
+    char name[PATH_MAX];
+    TRY(store_file_of(key, name, err));
+    return path_format(path, err, "%s/%s", store->path, name);
 }
 
 struct span store_key_of(const char *file_name, uint8_t *room)
@@ -118,7 +125,7 @@ void upload_free(struct upload *upload)
         return;
     release(upload->store, upload->reserved);
     builder_free(upload->builder);
-    volume_free(upload->volume);
+    volume_close(upload->volume);
     output_close(&upload->output);
     bytes_free(&upload->key);
     free(upload);

@@ -15,7 +15,8 @@ struct store {
 
 /* Creates the directory if there is none. */
 int store_open(const char *path, uint64_t limit, struct store **out, struct error *err);
-int store_path(const struct store *store, struct span key, char path[PATH_MAX], struct error *err);
+/* The name of the file for a key. Fails with EPERM if it cannot be stored. */
+int store_file_of(struct span key, char name[PATH_MAX], struct error *err);
 /* The key of a file in the store, decoded into `room`; empty for any other file. */
 struct span store_key_of(const char *file_name, uint8_t *room);
 

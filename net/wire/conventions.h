@@ -18,6 +18,8 @@ enum record_type {
     RECORD_KV,         /* A container's KV section. */
     RECORD_FOLDER,     /* Its name. What follows is inside it. */
     RECORD_FOLDER_END,
+    RECORD_ABOUT,      /* u8 format, and a KV section or nothing. Of the volume alone. */
+    RECORD_ATTACHMENT, /* u16-counted path, u64 size. Ranges number it like one more item. */
 };
 
 /* A record whose content is a counted string, or nothing if `counted` is NULL, and then the rest.

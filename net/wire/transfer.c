@@ -60,22 +60,22 @@ int announcement_parse(uint32_t type, struct span payload, struct announcement *
     return fail_within(err, type == TENSOR_PUT ? "bad TENSOR_PUT" : "bad TENSOR_DESCRIPTOR");
 }
 
-int data_write(struct connection *c, uint32_t stream, struct source *source,
-               const struct extent *ranges, size_t count, struct error *err)
+int data_write(struct connection *c, uint32_t stream, const struct slice *ranges, size_t count,
+               struct error *err)
 {
     uint64_t sent = 0;
-    for (const struct extent *range = ranges; range < ranges + count; range++)
+    for (const struct slice *range = ranges; range < ranges + count; range++)
         for (uint64_t done = 0, size; done < range->size; done += size, sent += size) {
             size = min_u64(range->size - done, min_u64(LARGEST_FRAME, c->peer_limit - OFFSET_SIZE));
             /* Once a frame has begun there is no way to report an error, so provoke it before. */
             AUTO_LOAN struct loan loan = {0};
-            TRY(source_check(source, err));
-            TRY(source_lend(source, size, range->offset + done, &loan, err));
+            TRY(source_check(range->source, err));
+            TRY(source_lend(range->source, size, range->offset + done, &loan, err));
             size = loan.size ? loan.size : size;
             TRY(message_write_header(
                 c, (struct header){TENSOR_DATA, stream, (uint32_t)size + OFFSET_SIZE}, err));
             TRY(connection_write(c, span_at(&sent, OFFSET_SIZE), err));
-            TRY(connection_write_range(c, source, size, range->offset + done, err));
+            TRY(connection_write_range(c, range->source, size, range->offset + done, err));
         }
     return message_write_header(c, (struct header){TENSOR_DATA_END, stream, 0}, err);
 }
@@ -83,10 +83,10 @@ int data_write(struct connection *c, uint32_t stream, struct source *source,
 int data_write_item(struct connection *c, uint32_t stream, const struct volume *volume,
                     const struct item *item, struct error *err)
 {
-    struct extent buffers[MAX_BUFFERS];
+    struct slice buffers[MAX_BUFFERS];
     for (unsigned i = 0; i < item->buffer_count; i++)
-        buffers[i] = item_buffer(item, i);
-    return data_write(c, stream, volume->source, buffers, item->buffer_count, err);
+        buffers[i] = volume_buffer(volume, item, i);
+    return data_write(c, stream, buffers, item->buffer_count, err);
 }
 
 int inflow_accept(struct connection *c, const struct header *header, struct inflow *inflow,

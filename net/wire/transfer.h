@@ -19,9 +19,9 @@ int announcement_write(struct connection *c, uint32_t type, uint32_t stream,
 int announcement_parse(uint32_t type, struct span payload, struct announcement *out,
                        struct descriptor *d, struct error *err);
 
-/* Sends ranges of a source as frames, and then the end. */
-int data_write(struct connection *c, uint32_t stream, struct source *source,
-               const struct extent *ranges, size_t count, struct error *err);
+/* Sends slices as frames, and then the end. */
+int data_write(struct connection *c, uint32_t stream, const struct slice *ranges, size_t count,
+               struct error *err);
 int data_write_item(struct connection *c, uint32_t stream, const struct volume *volume,
                     const struct item *item, struct error *err);
 

@@ -34,9 +34,9 @@ def bad_csr():
 
 
 DAMAGED = {
-    "safetensors file": wire.safetensors([("w", "U8", [1], b"x")]),
+    "which is cut short": wire.safetensors([("w", "U8", [1], b"x")])[:-1],
     "git lfs pull": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n",
-    "NumPy file": b"\x93NUMPY\1\0",
+    ".npy file is cut short": b"\x93NUMPY\1\0",
     "web page": b"<!DOCTYPE html>",
     "not a Hurray file": b"hello, world",
     "descriptor is cut short": STREAM + STREAM[:7],

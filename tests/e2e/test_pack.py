@@ -71,28 +71,6 @@ def test_every_safetensors_type(mount, save):
     assert mounted.json(".hurray/source.json")["kv"] == {"author": "é"}
 
 
-def test_a_sharded_snapshot_made_of_links(save, tmp_path):
-    weights = {"weight_map": {"a": "model-1.safetensors", "b": "model-2.safetensors"}}
-    files = {
-        "model-1.safetensors": wire.safetensors([("a", "U8", [1], b"a")]),
-        "model-2.safetensors": wire.safetensors([("b", "U8", [1], b"b")]),
-        "consolidated.safetensors": wire.safetensors([("a", "U8", [1], b"c")]),
-        "model.safetensors.index.json": json.dumps(weights).encode(),
-        "pytorch_model.bin": b"the same weights again",
-        "config.json": b"the configuration",
-    }
-    (tmp_path / "snapshot").mkdir()
-    for number, (name, content) in enumerate(files.items()):
-        (tmp_path / "snapshot" / name).symlink_to(save(content, f"blobs/{number}"))
-    for given in "snapshot/model.safetensors.index.json", "snapshot":
-        hurray("pack", given, "-o", "out")
-        assert [item["name"] for item in listing("out")] == ["a", "b"]
-    packed = Path("out").read_bytes()
-    assert b"the configuration" in packed and b"weights again" not in packed
-    save(files["model-1.safetensors"].replace(b'"a"', b'"c"'), "blobs/1")
-    assert "tensor b is not in model-2" in refusal(HURRAY, "pack", "snapshot", "-o", "out")
-
-
 @pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)])
 def test_npy_in_any_order_and_byte_order(version, mount):
     arrays = {"scalar": np.float64(2)[...], "empty": np.zeros((0, 3), "f4")}

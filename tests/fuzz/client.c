@@ -5,7 +5,7 @@
 
 static void download_item(struct peer *peer)
 {
-    AUTO(volume_free) struct volume *volume = NULL;
+    AUTO(volume_close) struct volume *volume = NULL;
     struct download download = {.request = {.key = span_of("key"), .flags = PARALLEL_OK}};
     struct error err;
     uint32_t digest;
@@ -13,20 +13,19 @@ static void download_item(struct peer *peer)
         abort();
     if (peer_download(peer, &download, &err) != 0)
         close(download.fd);
-    else if (volume_open_fd(download.fd, &(struct open_options){0}, &volume, &err) == 0)
+    else if (volume_open_fd(download.fd, span_of(""), &(struct open_options){0}, &volume, &err) ==
+             0)
         exercise_volume(volume, &digest, &err);
     bytes_free(&download.descriptors);
 }
 
 static void mount_listing(struct peer **peer)
 {
-    AUTO(volume_free) struct volume *volume = NULL;
+    AUTO(volume_close) struct volume *volume = NULL;
     struct open_options options = {.cache = {.dir = fuzz_folder(), .size = MIB}};
     struct error err;
     uint32_t digest;
-    if (volume_new(&volume, &err) != 0)
-        abort();
-    if (remote_read_volume(volume, peer, &options, &err) == 0)
+    if (listing_fetch(peer, &options, &volume, &err) == 0)
         exercise_volume(volume, &digest, &err);
     interrupt_set((struct interrupt){0});
 }

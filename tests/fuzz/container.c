@@ -1,4 +1,4 @@
-#include "codec/volume/container.h"
+#include "codec/readers/container.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Anything else is for the stream's target. Permissive mode gets past a wrong CRC. */

@@ -13,7 +13,7 @@ static void insist_on_encoding(const struct descriptor *d, struct span wire)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     __attribute__((cleanup(arena_free))) struct arena arena = {0};
-    AUTO(volume_free) struct volume *volume = NULL;
+    AUTO(volume_close) struct volume *volume = NULL;
     AUTO(builder_free) struct builder *builder = NULL;
     AUTO(json_decref) json_t *sidecar = NULL;
     AUTO_BYTES struct bytes text = {0};

@@ -33,7 +33,7 @@ const char *fuzz_folder(void)
 void fuzz_volume(struct span bytes)
 {
     for (int permissive = 0; permissive <= 1; permissive++) {
-        AUTO(volume_free) struct volume *volume = NULL;
+        AUTO(volume_close) struct volume *volume = NULL;
         struct error err;
         uint32_t digest;
         if (volume_from_memory(bytes, (struct read_rules){.permissive = permissive}, &volume,

@@ -1,21 +1,14 @@
-#include "codec/foreign/npy.h"
-
-#include "codec/writer/plan.h"
+#include "codec/readers/table.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    AUTO(source_close) struct source *file = NULL;
-    AUTO(plan_free) struct plan *plan = NULL;
-    struct foreign_tensor tensor;
+    AUTO(volume_close) struct volume *volume = NULL;
     struct error err;
     uint32_t digest;
-    if (memory_source(span_at(data, size), &file, &err) || plan_new(true, &plan, &err))
-        abort();
-    if (npy_read_header(file, &tensor, &err) != 0)
-        return 0;
-    if (plan_add_foreign(plan, file, span_of("array"), &tensor, &err) ||
-        exercise_volume(plan->volume, &digest, &err))
+    if (npy_reader.recognise(span_at(data, size)) &&
+        volume_from_memory(span_at(data, size), (struct read_rules){0}, &volume, &err) == 0 &&
+        exercise_volume(volume, &digest, &err) != 0)
         abort();
     return 0;
 }

@@ -2,15 +2,11 @@
 
 #include <stdio.h>
 
+#include "codec/readers/table.h"
 #include "codec/values/verify.h"
-#include "codec/volume/container.h"
-#include "codec/volume/sniff.h"
-#include "codec/volume/stream.h"
 #include "fs/tree/tree.h"
 
 enum { SAMPLE_SIZE = 700, MAX_ENTRIES = 300 };
-
-DEFINE_AUTO(tree_free)
 
 int memory_source(struct span bytes, struct source **out, struct error *err)
 {
@@ -24,16 +20,13 @@ int memory_source(struct span bytes, struct source **out, struct error *err)
 int volume_from_memory(struct span bytes, struct read_rules rules, struct volume **out,
                        struct error *err)
 {
-    AUTO(volume_free) struct volume *volume = NULL;
+    AUTO(volume_close) struct volume *volume = NULL;
     AUTO(builder_free) struct builder *builder = NULL;
-    enum file_kind kind;
-    uint64_t offset = 0;
-    TRY(volume_new(&volume, err));
+    const struct file_reader *reader;
+    TRY(builder_new_volume(rules, &volume, &builder, err));
     TRY(memory_source(bytes, &volume->source, err));
-    TRY(sniff_hurray(volume->source, &kind, err));
-    TRY(builder_new(volume, rules, &builder, err));
-    TRY(kind == FILE_CONTAINER ? container_read(builder, err)
-                               : stream_read(builder, &offset, true, err));
+    TRY(reader_of_source(volume->source, &reader, err));
+    TRY(reader_run(reader, builder, span_of("array"), err));
     *out = TAKE(volume);
     return 0;
 }

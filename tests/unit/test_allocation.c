@@ -47,8 +47,8 @@ static void put_examples(struct bytes *stream)
 
 static int convert_and_read(const struct bytes *stream, uint32_t *digest, struct error *err)
 {
-    AUTO(volume_free) struct volume *first = NULL;
-    AUTO(volume_free) struct volume *second = NULL;
+    AUTO(volume_close) struct volume *first = NULL;
+    AUTO(volume_close) struct volume *second = NULL;
     AUTO_BYTES struct bytes container = {0};
     TRY(read_stream(stream, &first, err));
     TRY(write_again(first, false, &container, err));

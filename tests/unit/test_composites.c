@@ -1,5 +1,5 @@
 /* Composites in a stream. */
-#include "codec/volume/stream.h"
+#include "codec/readers/stream.h"
 #include "tests/unit/unit.h"
 
 enum { SIDE = 8, NO_ROLE = -1 };
@@ -46,7 +46,7 @@ static void put_member(struct bytes *stream, const struct box *box, int role)
 /* Empties the stream for the next case. */
 static int check(struct bytes *stream, struct error *err)
 {
-    AUTO(volume_free) struct volume *volume = NULL;
+    AUTO(volume_close) struct volume *volume = NULL;
     int result = read_stream(stream, &volume, err);
     stream->size = 0;
     return result;
@@ -54,7 +54,7 @@ static int check(struct bytes *stream, struct error *err)
 
 static void a_composite_is_one_item_and_may_nest(void **state)
 {
-    AUTO(volume_free) struct volume *volume = NULL;
+    AUTO(volume_close) struct volume *volume = NULL;
     AUTO_BYTES struct bytes stream = {0};
     AUTO_BYTES struct bytes again = {0};
     struct error err;
@@ -87,7 +87,7 @@ static void a_torn_composite_is_refused(void **state)
 
 static void a_composite_appears_with_its_last_byte(void **state)
 {
-    AUTO(volume_free) struct volume *volume = NULL;
+    AUTO(volume_close) struct volume *volume = NULL;
     AUTO(builder_free) struct builder *builder = NULL;
     AUTO_BYTES struct bytes stream = {0};
     struct error err;

@@ -59,8 +59,8 @@ static void bit_patterns_survive_both_formats_and_a_view(void **state)
     /* A signalling NaN, a negative NaN with a payload, a subnormal, and minus zero. */
     static const uint32_t patterns[] = {0x7F800001, 0xFFC12345, 0x00000001, 0x80000000};
     static const uint32_t transposed[] = {0x7F800001, 0x00000001, 0xFFC12345, 0x80000000};
-    AUTO(volume_free) struct volume *first = NULL;
-    AUTO(volume_free) struct volume *second = NULL;
+    AUTO(volume_close) struct volume *first = NULL;
+    AUTO(volume_close) struct volume *second = NULL;
     AUTO_BYTES struct bytes stream = {0};
     AUTO_BYTES struct bytes container = {0};
     AUTO_BYTES struct bytes again = {0};
@@ -81,7 +81,7 @@ static void bit_patterns_survive_both_formats_and_a_view(void **state)
 
 static int verify(uint8_t layout, bool is_sorted, const struct span *buffers, struct error *err)
 {
-    AUTO(volume_free) struct volume *volume = NULL;
+    AUTO(volume_close) struct volume *volume = NULL;
     AUTO_BYTES struct bytes stream = {0};
     AUTO_BYTES struct bytes values = {0};
     struct descriptor d;

@@ -2,7 +2,9 @@
 
 #include <sys/mman.h>
 
-#include "codec/writer/plan.h"
+#include "codec/base/io.h"
+#include "codec/writer/merge.h"
+#include "codec/writer/writer.h"
 
 void check_ok(int result, const struct error *err, const char *file, int line)
 {
@@ -92,7 +94,7 @@ int read_stream(const struct bytes *stream, struct volume **out, struct error *e
 
 int read_values(const struct bytes *stream, struct bytes *out, struct error *err)
 {
-    AUTO(volume_free) struct volume *volume = NULL;
+    AUTO(volume_close) struct volume *volume = NULL;
     AUTO(values_free) struct values *values = NULL;
     AUTO(regions_free) struct regions *regions = NULL;
     struct logical logical;
@@ -104,19 +106,15 @@ int read_values(const struct bytes *stream, struct bytes *out, struct error *err
     return source_append(&regions->source, regions->source.size, 0, out, err);
 }
 
-int write_again(const struct volume *volume, bool as_stream, struct bytes *out, struct error *err)
+int write_again(struct volume *volume, bool as_stream, struct bytes *out, struct error *err)
 {
-    AUTO(plan_free) struct plan *plan = NULL;
+    AUTO_MERGER struct merger merger = {0};
+    AUTO(volume_close) struct volume *named = NULL;
     AUTO(close) int fd = memfd_create("written", MFD_CLOEXEC);
-    TRY(plan_new(!as_stream, &plan, err));
-    for (uint32_t index = 0; index < volume->count; index++) {
-        const struct item *item = volume_item(volume, index);
-        TRY(plan_add_item(plan, item_descriptor(item), item_name(item), err));
-        for (unsigned i = 0; i < item->buffer_count; i++)
-            TRY(regions_add_range(plan->data, volume->source, item_buffer(item, i).size,
-                                  item_buffer(item, i).offset, err));
-    }
-    TRY(volume_write(plan->volume, &(struct write_options){.stream = as_stream}, fd, err));
+    TRY(merger_begin(&merger, as_stream, (struct witness){0}, err));
+    TRY(merger_add(&merger, volume, err));
+    TRY(merger_finish(&merger, &named, err));
+    TRY(volume_write(named, &(struct write_options){.stream = as_stream}, fd, err));
     return read_file(path_of_fd(fd).text, GIB, out, err);
 }
 

@@ -37,6 +37,6 @@ int read_stream(const struct bytes *stream, struct volume **out, struct error *e
 /* Appends the logical values of item 0. */
 int read_values(const struct bytes *stream, struct bytes *out, struct error *err);
 /* Writes a volume, named for its positions if it becomes a container, and appends the result. */
-int write_again(const struct volume *volume, bool as_stream, struct bytes *out, struct error *err);
+int write_again(struct volume *volume, bool as_stream, struct bytes *out, struct error *err);
 
 uint64_t next_random(uint64_t *state);

@@ -1,15 +1,14 @@
-#include "codec/volume/live.h"
+#include "codec/readers/live.h"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/inotify.h>
 
+#include "codec/readers/stream.h"
+#include "codec/readers/table.h"
 #include "codec/source/file.h"
 #include "codec/source/growing.h"
 #include "codec/source/zstd.h"
-#include "codec/volume/container.h"
-#include "codec/volume/sniff.h"
-#include "codec/volume/stream.h"
 
 #define PIECE MIB
 #define FIRST_LOOK_MS 250 /* How long opening waits to see whether the bytes are Hurray at all. */
@@ -22,8 +21,7 @@ struct live {
     int input; /* The pipe, or an inotify descriptor. */
     uint64_t limit;
     uint64_t parsed;
-    bool sniffed;
-    enum file_kind kind;
+    const struct file_reader *reader; /* NULL until enough bytes have come. */
     int (*pump)(struct live *, struct error *);
 
     pthread_t thread;
@@ -36,14 +34,13 @@ struct live {
 static int advance(struct live *live, bool final, struct error *err)
 {
     struct source *source = live->volume->source;
-    if (!live->sniffed && source->size < DESCRIPTOR_PREFIX_SIZE && !final)
+    if (!live->reader && source->size < RECOGNITION_SIZE && !final)
         return 0;
-    if (!live->sniffed)
-        TRY(sniff_hurray(source, &live->kind, err));
-    live->sniffed = true;
-    if (live->kind == FILE_STREAM)
+    if (!live->reader)
+        TRY(reader_of_source(source, &live->reader, err));
+    if (live->reader == &stream_reader)
         return stream_read(live->builder, &live->parsed, final, err);
-    return final ? container_read(live->builder, err) : 0;
+    return final ? reader_run(live->reader, live->builder, span_of(""), err) : 0;
 }
 
 static int spool(void *context, struct span piece, struct error *err)
@@ -52,7 +49,7 @@ static int spool(void *context, struct span piece, struct error *err)
     struct source *source = live->volume->source;
     struct span fitting = span_at(piece.data, min_u64(piece.size, live->limit - source->size));
     uint64_t wanted = source->size + piece.size;
-    if (write_at(source->fd, fitting, source->size, err) != 0)
+    if (write_at(source_file(source), fitting, source->size, err) != 0)
         return fail_within(err, "the spool in cache_dir");
     source->size += fitting.size;
     TRY(advance(live, false, err));
@@ -96,8 +93,8 @@ static int catch_up(struct live *live, struct error *err)
 {
     TRY(growing_source_catch_up(live->volume->source, err));
     TRY(advance(live, false, err));
-    REQUIRE(live->kind == FILE_STREAM, err,
-            "a container cannot be followed, as its index comes last; mount it without 'follow'");
+    REQUIRE(!live->reader || live->reader == &stream_reader, err,
+            "this is no stream, and so cannot be followed; mount it without 'follow'");
     return 0;
 }
 
@@ -168,6 +165,7 @@ static int live_new(struct volume *volume, struct read_rules rules, struct live 
         .feed = {.describe = live_describe, .close = live_close}, .volume = volume, .input = -1};
     volume->feed = &(*out)->feed;
     volume->growing = true;
+    volume->format_name = stream_reader.name;
     return builder_new(volume, rules, &(*out)->builder, err);
 }
 
@@ -214,7 +212,7 @@ int live_follow_file(struct volume *volume, int fd, const struct open_options *o
 
     live->pump = pump_file;
     live->input = inotify_init1(IN_NONBLOCK | IN_CLOEXEC);
-    inotify_add_watch(live->input, path_of_fd(volume->source->fd).text, IN_MODIFY);
+    inotify_add_watch(live->input, path_of_fd(fd).text, IN_MODIFY);
     TRY(catch_up(live, err));
     return start(live, err);
 }

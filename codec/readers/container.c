@@ -1,8 +1,9 @@
-#include "codec/volume/container.h"
+#include "codec/readers/container.h"
 
 #include "codec/base/parallel.h"
 #include "codec/base/sort.h"
-#include "codec/volume/kv.h"
+#include "codec/readers/table.h"
+#include "codec/volume/fold.h"
 
 enum { SMALLEST_ENTRY = 2 + 1 + 32, BATCH_READS = 256 };
 #define BATCH_SIZE (8 * MIB)
@@ -213,7 +214,8 @@ static int add_item(struct container *c, const struct entry *entry, struct span 
                      SPAN_FORMAT(entry->name));
         return builder_skip(c->builder, err);
     }
-    struct new_item item = {descriptor, entry->name, entry->data_offset, c->alignment_bits};
+    struct new_item item = {descriptor, entry->name, entry->data_offset, c->alignment_bits,
+                            .decoded = true};
     return builder_add(c->builder, &item, err)
                ? fail_within(err, "at byte %" PRIu64, entry->descriptor_offset)
                : 0;
@@ -280,18 +282,45 @@ static int read_items(struct container *c, struct batch *batch, struct error *er
     return builder_finish(c->builder, err);
 }
 
-int container_read(struct builder *builder, struct error *err)
+/* A folded volume is read into one of its own first. */
+static int read_folded(struct container *c, struct batch *batch, struct error *err)
+{
+    AUTO(volume_close) struct volume *folded = NULL;
+    AUTO(builder_free) struct builder *own = NULL;
+    struct builder *builder = c->builder;
+    TRY(builder_new_volume(builder->rules, &folded, &own, err));
+    folded->source = source_share(c->source);
+    folded->kv = builder->volume->kv;
+    c->builder = own;
+    TRY(read_items(c, batch, err));
+    return volume_unfold(folded, builder, err);
+}
+
+static int container_read(struct builder *builder, struct span name, struct error *err)
 {
     struct volume *volume = builder->volume;
     struct container c = {.builder = builder, .source = volume->source};
     struct batch batch = {.source = volume->source};
+    (void)name;
     bool failed = read_header(&c, err) || read_sections(&c, err) || sort_entries(&c, err) ||
-                  read_items(&c, &batch, err);
+                  (is_folded(volume->kv) ? read_folded : read_items)(&c, &batch, err);
     bytes_free(&batch.bytes);
     bytes_free(&c.index);
     free(c.order);
     LOCK(&volume->mutex);
-    volume->format = FORMAT_CONTAINER;
     volume->container_minor = c.minor;
     return failed ? -1 : 0;
 }
+
+static bool is_container(struct span start)
+{
+    return span_skip(&start, CONTAINER_MAGIC);
+}
+
+const struct file_reader container_reader = {
+    .name = "file",
+    .format = FORMAT_CONTAINER,
+    .suffixes = {".hrry"},
+    .recognise = is_container,
+    .read = container_read,
+};

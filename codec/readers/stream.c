@@ -1,4 +1,6 @@
-#include "codec/volume/stream.h"
+#include "codec/readers/stream.h"
+
+#include "codec/readers/table.h"
 
 /* Saves a read for each of many small tensors. */
 struct window {
@@ -49,8 +51,10 @@ static int read_tensor(struct builder *builder, struct window *window, uint64_t 
                                     data_size, window->limit - data_offset)
                      : 0;
     }
-    TRY(builder_add(builder,
-                    &(struct new_item){.descriptor = descriptor, .data_offset = data_offset}, err));
+    TRY(builder_add(
+        builder,
+        &(struct new_item){.descriptor = descriptor, .data_offset = data_offset, .decoded = true},
+        err));
     *offset = data_offset + data_size;
     return 0;
 }
@@ -74,3 +78,23 @@ int stream_read(struct builder *builder, uint64_t *offset, bool final, struct er
         TRY(builder_tolerate(builder, err));
     return builder_finish(builder, err);
 }
+
+static int read_whole(struct builder *builder, struct span name, struct error *err)
+{
+    (void)name;
+    return stream_read(builder, &(uint64_t){0}, true, err);
+}
+
+/* A stream may be empty, so an empty file is one. */
+static bool is_stream(struct span start)
+{
+    return !start.size || span_skip(&start, DESCRIPTOR_MAGIC);
+}
+
+const struct file_reader stream_reader = {
+    .name = "stream",
+    .format = FORMAT_STREAM,
+    .suffixes = {".hry"},
+    .recognise = is_stream,
+    .read = read_whole,
+};

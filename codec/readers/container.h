@@ -15,6 +15,3 @@ enum {
 };
 
 enum { CONTAINER_HAS_KV = 1 << 0, CONTAINER_SORTED = 1 << 1, CONTAINER_HAS_CRC = 1 << 2 };
-
-/* Reads all of the volume's source, which starts with the magic. */
-int container_read(struct builder *builder, struct error *err);

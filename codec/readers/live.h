@@ -1,10 +1,11 @@
 /* Volumes that grow while a stream is being written. */
 #pragma once
 
-#include "codec/volume/open.h"
+#include "codec/readers/open.h"
 
 /* Spools a pipe, which it takes over, to the disk: in the background if `options->live`, otherwise
- * to its end. The bytes may be zstd. A container's items all appear at the end. */
+ * to its end. The bytes may be zstd. The items of any other format than a stream all appear at the
+ * end. */
 int live_read_pipe(struct volume *volume, int fd, const struct open_options *options,
                    struct error *err);
 

@@ -1,0 +1,372 @@
+#include "codec/place/folder.h"
+
+#include "codec/place/shards.h"
+#include "codec/place/survey.h"
+#include "codec/place/weights.h"
+#include "codec/volume/graft.h"
+#include "codec/volume/kept.h"
+#include "codec/volume/kv.h"
+
+enum { MAX_ENTRIES = 1 << 22 };
+
+struct member {
+    const char *path; /* From the folder. */
+    struct opened file;
+    const struct file_reader *reader;
+    struct volume *volume; /* NULL if it holds no tensors. */
+    struct graft graft;
+};
+
+/* A file can only be kept once its items have been published, which those in a folder are not. */
+struct pending {
+    struct kept file;
+    size_t first_part;
+};
+
+struct composition {
+    struct place *place;
+    const char *folder;
+    bool is_model;
+    struct volume *volume;
+    struct builder *builder;
+    struct weights weights;
+    struct bytes main; /* struct member *, as `weights.files` numbers them. */
+    struct span open;  /* The path of the folder that the builder is in. */
+    struct bytes pending, parts;
+    struct bytes versions;
+};
+
+static void member_free(struct member *member)
+{
+    graft_free(&member->graft);
+    volume_close(member->volume);
+    opened_free(&member->file);
+    free(member);
+}
+
+DEFINE_AUTO(member_free)
+
+static void composition_free(struct composition *c)
+{
+    LIST_EACH(struct member *, member, &c->main)
+        member_free(*member);
+    bytes_free(&c->main);
+    bytes_free(&c->pending);
+    bytes_free(&c->parts);
+    bytes_free(&c->versions);
+    weights_free(&c->weights);
+    builder_free(c->builder);
+    volume_close(c->volume);
+}
+
+#define AUTO_COMPOSITION __attribute__((cleanup(composition_free)))
+
+static int open_file(struct place *place, const char *folder, const char *name, struct opened *out,
+                     struct error *err)
+{
+    char path[PATH_MAX];
+    TRY(path_join(path, folder, name, err));
+    return place_open(place, path, out, err);
+}
+
+static int member_open(const struct composition *c, const char *path, struct member **out,
+                       struct error *err)
+{
+    NEW(*out, 1, err);
+    **out = (struct member){.path = path, .file = OPENED_NONE};
+    return open_file(c->place, c->folder, path, &(*out)->file, err);
+}
+
+static int member_read(const struct composition *c, struct member *member, struct error *err)
+{
+    struct span name = span_of(path_basename(member->path));
+    const struct file_reader *named = reader_of_name(name);
+    REQUIRE(member->file.source->size || (named && named->recognise(span_of(""))), err,
+            "the file is empty");
+    TRY(opened_reader(&member->file, &member->reader, err));
+    TRY(volume_read(&member->file, name, &c->place->options, &member->volume, err));
+    return graft_begin(&member->graft, c->builder, member->volume, err);
+}
+
+/* A file that only looks like tensors is kept as any other. One that is named so must be. */
+static int member_try(const struct composition *c, struct member *member, struct error *err)
+{
+    const struct file_reader *named = reader_of_name(span_of(member->path));
+    if (c->is_model && !(named && named->is_weights))
+        return 0;
+    if (member_read(c, member, err) == 0 || (!named && err->code == EBADMSG))
+        return 0;
+    return fail_within(err, "%s", member->path);
+}
+
+/* The file in which the index puts an item, or NULL. */
+static const char *mapped_file(const struct composition *c, const struct member *member,
+                               uint32_t index)
+{
+    struct span name = item_name(volume_item(member->volume, index));
+    return json_string_value(json_object_getn(c->weights.map, (const char *)name.data, name.size));
+}
+
+static int fail_missing(const struct weights *weights, const char *path, struct error *err)
+{
+    return *weights->index
+               ? fail_invalid(err, "%s is missing, though %s names it", path, weights->index)
+               : fail_invalid(err, "%s is missing, or is a link that leads nowhere", path);
+}
+
+static int add_main_file(struct composition *c, const char *path, struct kv_list *kv,
+                         struct error *err)
+{
+    AUTO(member_free) struct member *owned = NULL;
+    if (member_open(c, path, &owned, err) != 0)
+        return err->code == ENOENT ? fail_missing(&c->weights, path, err) : -1;
+    struct member *member = owned;
+    if (member_read(c, member, err) != 0)
+        return fail_within(err, "%s", path);
+    bytes_put(&c->main, span_at(&member, sizeof(struct member *)));
+    TRY(bytes_check(&c->main, err));
+    owned = NULL;
+
+    VOLUME_EACH_MEMBER(member->volume, VOLUME_ROOT, index) {
+        const char *mapped = c->weights.map ? mapped_file(c, member, index) : path;
+        if (mapped && strcmp(mapped, path) == 0 && graft_item(&member->graft, index, err) != 0)
+            return fail_within(err, "%s", path);
+    }
+    return kv_list_add_section(kv, member->volume->kv, err);
+}
+
+static int add_main_weights(struct composition *c, struct error *err)
+{
+    AUTO_KV_LIST struct kv_list kv = {0};
+    const char *name;
+    json_t *value;
+    for (void *at = json_object_iter(c->weights.files); at;
+         at = json_object_iter_next(c->weights.files, at)) {
+        if (json_object_iter_set_new(c->weights.files, at,
+                                     json_from_u64(LIST_COUNT(struct member *, &c->main))))
+            return fail_memory(err);
+        TRY(add_main_file(c, json_object_iter_key(at), &kv, err));
+    }
+    json_object_foreach(c->weights.map, name, value)
+        REQUIRE(builder_has_name(c->builder, span_of(name)), err,
+                "tensor %s is not in %s, where %s puts it", name, json_string_value(value),
+                c->weights.index);
+    return volume_set_kv(c->volume, bytes_span(&kv.section), err);
+}
+
+/* Closes and opens folders until the builder is in the one with this path, which outlives that. */
+static int move_to(struct composition *c, struct span path, struct error *err)
+{
+    struct span from = c->open;
+    struct span to = path;
+    for (struct span a = from, b = to;
+         a.size && b.size && span_equal(span_split(&a, '/'), span_split(&b, '/'));) {
+        from = a;
+        to = b;
+    }
+    for (; from.size; span_split(&from, '/'))
+        TRY(builder_close_folder(c->builder, err));
+    while (to.size)
+        TRY(builder_open_folder(c->builder, span_split(&to, '/'), err));
+    c->open = path;
+    return 0;
+}
+
+/* An array stands where its file does, unless its name is taken. */
+static int add_other_tensors(struct composition *c, struct member *member, const char *path,
+                             struct error *err)
+{
+    VOLUME_EACH_MEMBER(member->volume, VOLUME_ROOT, index) {
+        struct span name = item_name(volume_item(member->volume, index));
+        bool beside = member->reader->is_one_tensor && name.size;
+        if (member->graft.copies[index] != NOT_COPIED)
+            continue;
+        if (beside)
+            TRY(move_to(c, span_at(path, (size_t)(path_basename(path) - path)), err));
+        if (!beside || builder_has_name(c->builder, name))
+            TRY(move_to(c, span_of(path), err));
+        TRY(graft_item(&member->graft, index, err));
+    }
+    return 0;
+}
+
+/* A buffer that had to be decoded or converted is not in the file as it is. */
+static void list_parts(const struct member *member, struct bytes *parts)
+{
+    const struct volume *volume = member->volume;
+    for (uint32_t index = 0; index < volume->count; index++) {
+        const struct item *item = volume_item(volume, index);
+        struct part part = {.item = member->graft.copies[index]};
+        if (!item->buffer_count && !(item->flags & ITEM_FOLDER))
+            LIST_ADD(parts, part);
+        for (; part.buffer < item->buffer_count; part.buffer++) {
+            struct slice buffer = volume_buffer(volume, item, part.buffer);
+            part.stored = buffer.size && buffer.source == member->file.source;
+            part.offset = part.stored ? buffer.offset : 0;
+            LIST_ADD(parts, part);
+        }
+    }
+}
+
+static int keep_later(struct composition *c, struct kept file, size_t first_part, struct error *err)
+{
+    struct pending pending = {file, first_part};
+    pending.file.part_count = (uint32_t)(LIST_COUNT(struct part, &c->parts) - first_part);
+    LIST_ADD(&c->pending, pending);
+    TRY(bytes_check(&c->parts, err));
+    return bytes_check(&c->pending, err);
+}
+
+static int keep_file(struct composition *c, const struct member *member, const char *path,
+                     struct error *err)
+{
+    struct source *source = member->file.source;
+    struct kept file = {span_of(path), KEPT_FILE, .bytes = {0, source->size}, .whole = true};
+    size_t first_part = LIST_COUNT(struct part, &c->parts);
+    if (member->volume)
+        list_parts(member, &c->parts);
+    else
+        TRY(volume_add_origin(c->volume, member->file.origin, err));
+    if (member->file.modified > c->volume->modified)
+        c->volume->modified = member->file.modified;
+    TRY(volume_add_source(c->volume, source_share(source), &file.source, err));
+    return keep_later(c, file, first_part, err);
+}
+
+static void note_version(struct bytes *versions, const char *path, const struct opened *file)
+{
+    bytes_put(versions, span_at(path, strlen(path) + 1));
+    bytes_put(versions, span_of(file->version.text));
+}
+
+static int add_file(struct composition *c, const char *path, struct error *err)
+{
+    AUTO(member_free) struct member *other = NULL;
+    const json_t *number = json_object_get(c->weights.files, path);
+    if (!number && member_open(c, path, &other, err) != 0) {
+        note_version(&c->versions, path, &OPENED_NONE);
+        return err->code == ENOENT ? pass_over(&c->place->options.witness, err) : -1;
+    }
+    struct member *member =
+        number ? LIST_ITEMS(struct member *, &c->main)[json_integer_value(number)] : other;
+    note_version(&c->versions, path, &member->file);
+    if (other)
+        TRY(member_try(c, other, err));
+    if (!member->volume && member->file.strays)
+        return place_pass_over(c->place, path, "this link leads out of its folder", err);
+    if (member->volume && add_other_tensors(c, member, path, err) != 0)
+        return fail_within(err, "%s", path);
+    return keep_file(c, member, path, err);
+}
+
+static int add_entries(struct composition *c, const struct place_listing *survey, struct error *err)
+{
+    LIST_EACH(const struct place_entry, entry, &survey->entries) {
+        if (!entry->flaw && !entry->is_folder) {
+            TRY(add_file(c, entry->name, err));
+            continue;
+        }
+        note_version(&c->versions, entry->name, &OPENED_NONE);
+        TRY(entry->flaw ? place_pass_over(c->place, entry->name, entry->flaw, err)
+                        : keep_later(c, (struct kept){span_of(entry->name), .kind = KEPT_FOLDER},
+                                     LIST_COUNT(struct part, &c->parts), err));
+    }
+    TRY(move_to(c, span_of(""), err));
+    LIST_EACH(const struct pending, pending, &c->pending)
+        TRY(kept_add(
+            c->volume, pending->file,
+            c->parts.size ? LIST_ITEMS(struct part, &c->parts) + pending->first_part : NULL, err));
+    return 0;
+}
+
+/* A main file may be hidden or excluded, and so in the place but not in the survey. */
+static int check_whole(const struct weights *weights, const struct place_listing *survey,
+                       struct error *err)
+{
+    AUTO(json_decref) json_t *present = NULL;
+    const char *path;
+    json_t *ignored;
+    LIST_EACH(const struct place_entry, entry, &survey->entries)
+        if (!entry->flaw &&
+            (entry_is_weights(entry) || json_object_get(weights->files, entry->name)))
+            TRY(json_put_name(&present, entry->name, json_true(), err));
+    json_object_foreach(weights->files, path, ignored)
+        if (!json_object_get(present, path))
+            return fail_missing(weights, path, err);
+    return shards_check(present, weights->map ? weights->files : NULL, err);
+}
+
+static int finish(struct composition *c, struct volume **out, struct error *err)
+{
+    TRY(bytes_check(&c->versions, err));
+    TRY(fingerprint(bytes_span(&c->versions), &c->volume->version, err));
+    *out = TAKE(c->volume);
+    return 0;
+}
+
+int folder_read(struct place *place, const char *folder, const struct place_listing *top,
+                struct volume **out, struct error *err)
+{
+    AUTO_PLACE_LISTING struct place_listing survey = PLACE_LISTING_NONE;
+    AUTO_COMPOSITION struct composition c = {place, folder,
+                                             .is_model = is_model_folder(place, folder, top)};
+    TRY(builder_new_volume((struct read_rules){0}, &c.volume, &c.builder, err));
+    TRY(volume_add_origin(c.volume, top->origin, err));
+    TRY(place_survey(place, folder, MAX_ENTRIES, &survey, err));
+    TRY(weights_choose(place, folder, top, &c.weights, err));
+    TRY(check_whole(&c.weights, &survey, err));
+    TRY(add_main_weights(&c, err));
+    TRY(add_entries(&c, &survey, err));
+    c.volume->format = FORMAT_FOLDER;
+    c.volume->format_name = "folder";
+    c.volume->was_folder = true;
+    c.volume->hidden = survey.hidden;
+    c.volume->excluded = survey.excluded;
+    return finish(&c, out, err);
+}
+
+int folder_version(struct place *place, const char *folder, struct short_text *out,
+                   struct error *err)
+{
+    AUTO_PLACE_LISTING struct place_listing survey = PLACE_LISTING_NONE;
+    AUTO_BYTES struct bytes versions = {0};
+    TRY(place_survey(place, folder, MAX_ENTRIES, &survey, err));
+    LIST_EACH(const struct place_entry, entry, &survey.entries) {
+        AUTO_OPENED struct opened file = OPENED_NONE;
+        if (!entry->flaw && !entry->is_folder &&
+            open_file(place, folder, entry->name, &file, err) != 0 && err->code != ENOENT)
+            return -1;
+        note_version(&versions, entry->name, &file);
+    }
+    TRY(bytes_check(&versions, err));
+    return fingerprint(bytes_span(&versions), out, err);
+}
+
+/* As transformers does, this takes the tensors that the index has forgotten. */
+static int add_unmapped(struct composition *c, struct member *member, struct error *err)
+{
+    VOLUME_EACH_MEMBER(member->volume, VOLUME_ROOT, index) {
+        if (!mapped_file(c, member, index))
+            TRY(graft_item(&member->graft, index, err));
+        else if (member->graft.copies[index] == NOT_COPIED)
+            c->volume->advice = "copies of tensors that the index takes from another shard are "
+                                "left out; name the folder to keep them";
+    }
+    return 0;
+}
+
+int sharded_set_read(struct place *place, const char *index, struct volume **out, struct error *err)
+{
+    AUTO_COMPOSITION struct composition c = {place, .folder = ""};
+    TRY(builder_new_volume((struct read_rules){0}, &c.volume, &c.builder, err));
+    TRY(weights_of_index(place, "", index, &c.weights, err));
+    TRY(add_main_weights(&c, err));
+    LIST_EACH(struct member *, member, &c.main) {
+        if (add_unmapped(&c, *member, err) != 0)
+            return fail_within(err, "%s", (*member)->path);
+        note_version(&c.versions, (*member)->path, &(*member)->file);
+    }
+    c.volume->format = FORMAT_FOREIGN;
+    c.volume->format_name = safetensors_reader.name;
+    return finish(&c, out, err);
+}

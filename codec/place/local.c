@@ -1,0 +1,175 @@
+#include "codec/place/local.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+struct local {
+    struct place place;
+    int fd;
+    enum reach reach;
+};
+
+DEFINE_AUTO(closedir)
+
+static const char *or_top(const char *path)
+{
+    return *path ? path : ".";
+}
+
+/* Gives where the path would lead if none of it were a link. */
+static int plain_path(const struct local *local, const char *path, char out[PATH_MAX],
+                      struct error *err)
+{
+    char top[PATH_MAX];
+    if (!real_path_of_fd(local->fd, top))
+        return fail_errno(err, "cannot examine the folder");
+    return path_format(out, err, "%s%s%s", top, top[1] && *path ? "/" : "", path);
+}
+
+/* Whether REPOSITORY/snapshots/... is a link to REPOSITORY/blobs/NAME. */
+static bool is_blob_of(const char *link, const char *target)
+{
+    struct span repository = span_at(target, (size_t)(path_basename(target) - target));
+    if (!span_ends_with(repository, "/blobs/"))
+        return false;
+    repository.size -= strlen("blobs/");
+    return strncmp(link, target, repository.size) == 0 &&
+           span_skip(&(struct span){(const uint8_t *)link + repository.size,
+                                    strlen(link) - repository.size},
+                     "snapshots/");
+}
+
+/* What was actually reached is what gets checked, so no link or rename can slip past. */
+static int check_reach(const struct local *local, const char *path, int fd, bool *strays,
+                       struct error *err)
+{
+    char top[PATH_MAX];
+    char link[PATH_MAX];
+    char target[PATH_MAX];
+    if (local->reach == REACH_ANYWHERE)
+        return 0;
+    TRY(plain_path(local, "", top, err));
+    TRY(plain_path(local, path, link, err));
+    if (!real_path_of_fd(fd, target))
+        return fail_errno(err, "cannot examine it");
+    if (is_blob_of(link, target))
+        return 0;
+    if (!path_is_within(target, top))
+        return fail(err, ENOENT, "this link leads outside the directory");
+    link[max_u64((size_t)(path_basename(link) - link), 2) - 1] = '\0';
+    *strays = !path_is_within(target, link) || strstr(target + strlen(link), "/.");
+    return 0;
+}
+
+static bool leads_back(const struct local *local, const char *folder, const struct stat *target)
+{
+    char above[PATH_MAX];
+    struct error ignored;
+    struct stat status;
+    for (path_join(above, folder, "", &ignored);;) {
+        char *slash = strrchr(above, '/');
+        if (fstatat(local->fd, or_top(above), &status, 0) == 0 && status.st_dev == target->st_dev &&
+            status.st_ino == target->st_ino)
+            return true;
+        if (!*above)
+            return false;
+        *(slash ? slash : above) = '\0';
+    }
+}
+
+static struct place_entry examine(const struct local *local, const char *folder, int fd,
+                                  const struct dirent *found)
+{
+    struct place_entry entry = {found->d_name, found->d_type == DT_DIR, NULL};
+    struct stat status;
+    if (found->d_type == DT_DIR || found->d_type == DT_REG)
+        return entry;
+    bool is_link =
+        fstatat(fd, entry.name, &status, AT_SYMLINK_NOFOLLOW) != 0 || S_ISLNK(status.st_mode);
+    if (is_link && fstatat(fd, entry.name, &status, 0) != 0)
+        entry.flaw = "this link leads nowhere";
+    else if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
+        entry.flaw = "this is neither a file nor a folder";
+    else if (is_link && S_ISDIR(status.st_mode) && local->reach == REACH_INSIDE)
+        entry.flaw = "a link to a folder is not followed";
+    else if (is_link && S_ISDIR(status.st_mode) && leads_back(local, folder, &status))
+        entry.flaw = "this link leads back to a folder above it";
+    else
+        entry.is_folder = S_ISDIR(status.st_mode);
+    return entry;
+}
+
+/* The name of the entry in this folder that is to be avoided, or "". */
+static const char *avoided_in(const struct local *local, int fd)
+{
+    const char *avoided = local->place.options.avoided;
+    char real[PATH_MAX];
+    if (!avoided || !real_path_of_fd(fd, real) || !path_is_within(avoided, real))
+        return "";
+    avoided += strlen(real);
+    return avoided + (*avoided == '/');
+}
+
+static int local_list(struct place *place, const char *folder, struct place_listing *out,
+                      struct error *err)
+{
+    const struct local *local = (struct local *)place;
+    AUTO(close) int owned = openat(local->fd, or_top(folder), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct stat status;
+    int fd = owned;
+    if (fd < 0 || fstat(fd, &status) != 0 ||
+        (place->options.origins && (out->origin = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0))
+        return fail_errno(err, "cannot list the folder");
+    TRY(check_reach(local, folder, fd, &(bool){false}, err));
+    AUTO(closedir) DIR *directory = fdopendir(fd);
+    if (!directory)
+        return fail_errno(err, "cannot list the folder");
+    owned = -1;
+    out->modified = status.st_mtime;
+
+    const char *avoided = avoided_in(local, fd);
+    for (const struct dirent *found; (errno = 0, found = readdir(directory));) {
+        const char *name = found->d_name;
+        if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && strcmp(name, avoided) != 0 &&
+            place_wants(place, folder, name, out))
+            TRY(place_listing_add(out, examine(local, folder, fd, found), err));
+    }
+    return errno ? fail_errno(err, "cannot list the folder") : 0;
+}
+
+/* Nothing is opened for reading until it is known to be a file that we may have. */
+static int local_open(struct place *place, const char *path, struct opened *out, struct error *err)
+{
+    const struct local *local = (struct local *)place;
+    AUTO(close) int found = openat(local->fd, or_top(path), O_PATH | O_CLOEXEC);
+    struct stat status;
+    int fd;
+    if (found < 0 || fstat(found, &status) != 0)
+        return fail_errno(err, "cannot open");
+    TRY(check_reach(local, path, found, &out->strays, err));
+    if (!S_ISREG(status.st_mode))
+        return fail(err, S_ISDIR(status.st_mode) ? EISDIR : ENOENT, "this is not a regular file");
+    TRY(open_local(path_of_fd(found).text, &fd, err));
+    return opened_adopt(fd, FILE_ONE_OF_MANY, &place->options, out, err);
+}
+
+static void local_close(struct place *place)
+{
+    close(((struct local *)place)->fd);
+    free(place);
+}
+
+static const struct place_ops local_ops = {local_list, local_open, local_close};
+
+int local_place_open(const char *path, enum reach reach, const struct open_options *options,
+                     struct place **out, struct error *err)
+{
+    AUTO(close) int fd = open(or_top(path), O_PATH | O_DIRECTORY | O_CLOEXEC);
+    struct local *local;
+    if (fd < 0)
+        return fail_errno(err, "cannot open");
+    NEW(local, 1, err);
+    *local = (struct local){{&local_ops, 1, *options}, take_fd(&fd), reach};
+    *out = &local->place;
+    return 0;
+}

@@ -1,0 +1,31 @@
+/* The formats that a file can have. Adding one is a file that defines its reader, and a row in
+ * table.c. */
+#pragma once
+
+#include "codec/volume/builder.h"
+
+enum { RECOGNITION_SIZE = DESCRIPTOR_PREFIX_SIZE };
+
+struct file_reader {
+    const char *name; /* As source.json has it. */
+    enum volume_format format;
+    const char *suffixes[2]; /* A file that is named so is meant to have this format. */
+    bool is_weights;         /* It counts as tensors inside a model folder too. */
+    bool is_one_tensor;      /* Which is named for the file. */
+    /* Judges by the first RECOGNITION_SIZE bytes, or all of a shorter file. */
+    bool (*recognise)(struct span start);
+    /* Adds the items of the builder's source. `name` is the file's less its suffix, or empty. */
+    int (*read)(struct builder *builder, struct span name, struct error *);
+};
+
+extern const struct file_reader container_reader, stream_reader, safetensors_reader, npy_reader;
+
+/* Tells what a source is by its first bytes, and explains why if it is none of these. */
+int reader_of_start(struct span start, const struct file_reader **out, struct error *err);
+int reader_of_source(struct source *source, const struct file_reader **out, struct error *err);
+/* The one that a file's name calls for, also with ".zst" after it; or NULL. */
+const struct file_reader *reader_of_name(struct span file_name);
+
+/* Fills the builder's volume from its source. */
+int reader_run(const struct file_reader *reader, struct builder *builder, struct span file_name,
+               struct error *err);
