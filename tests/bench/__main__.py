@@ -13,7 +13,7 @@ from tests.support.harness import BUILD
 from tests.support.servers import SEARCH_PATH
 
 PARTS = [local.reads, local.rereads, local.touches, local.page_cache]
-PARTS += [scale.many, scale.growth, scale.terabyte]
+PARTS += [scale.many, scale.directory, scale.growth, scale.terabyte]
 PARTS += [formats.pack, formats.views, formats.gpt2, formats.zstd, remote.level3, remote.s3]
 NAMES = [part.__name__ for part in PARTS]
 

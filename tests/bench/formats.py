@@ -36,13 +36,13 @@ def pack(rig):
 
     got = rig.interleave(
         {
-            "cp": partial(write, run, "cp", source),
+            "cp": partial(write, run, "sh", "-ec", 'cp "$0" "$1"; sync "$1"', source),
             "pack": partial(write, hurray, "pack", source, "-o"),
         }
     )
     hurray("pack", source, "-o", "out")
     run("cmp", "-i", f"{len(header)}:4096", "-n", str(GIB), source, "out")
-    rig.add("packing 1 GiB of safetensors", got["pack"], "cp", got["cp"], "s", 1.2, True)
+    rig.add("packing 1 GiB of safetensors", got["pack"], "cp and sync", got["cp"], "s", 1.2, True)
 
 
 def nibbles(packed):
@@ -119,9 +119,9 @@ def gpt2(rig):
         warm_memory()
         return load(folder), load(folder)
 
-    def view():
-        with hurray_mount("gpt2.hry", "view=safetensors") as mount:
-            evict("gpt2.hry")
+    def view(source, file):
+        with hurray_mount(source, "view=safetensors") as mount:
+            evict(file)
             warm_memory()
             return load(mount.path), load(mount.path)
 
@@ -132,13 +132,18 @@ def gpt2(rig):
     hurray("pack", folder, "-o", "gpt2.hry")
     sums = set()
     load(folder)
-    got = rig.interleave({"view": view, "original": original})
+    got = rig.interleave(
+        {
+            "in place": partial(view, folder, f"{folder}/model.safetensors"),
+            "packed": partial(view, "gpt2.hry", "gpt2.hry"),
+            "original": original,
+        }
+    )
     assert max(sums) - min(sums) < 1e-3 * abs(max(sums))
-    for i, state in enumerate(["cold", "warm"]):
-        ours, theirs = ([both[i] for both in got[name]] for name in got)
-        rig.add(
-            f"loading gpt2 through the view, {state}", ours, "its own file", theirs, "s", 1.1, True
-        )
+    for form in "in place", "packed":
+        for i, state in enumerate(["cold", "warm"]):
+            ours, theirs = ([both[i] for both in got[name]] for name in (form, "original"))
+            rig.add(f"loading gpt2 {form}, {state}", ours, "its folder", theirs, "s", 1.1, True)
 
 
 def zstd(rig):

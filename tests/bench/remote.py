@@ -15,6 +15,7 @@ from tests.bench.rig import (
     speed,
     timed,
     warm_memory,
+    warm_speed,
     work_on,
     write_tensor,
 )
@@ -90,7 +91,7 @@ def level3(rig):
 
         def warm(path):
             work_on(path)
-            return speed(path, crc)
+            return warm_speed(path, crc, "read")
 
         cold_read(near, "t.bin", crc)
         with near() as mount:

@@ -72,6 +72,29 @@ def many(rig):
         rig.add(f"{work} of 100,000 tensors", ours, "squashfuse_ll", peer, "s", 1, True)
 
 
+def directory(rig):
+    Path("sources").mkdir()
+    for number in range(COUNT // 10):
+        tensor = wire.Tensor("uint8", [256], [content(number)], name="t")
+        container = wire.container([tensor], crc=False)
+        other = wire.safetensors([("t", "U8", [256], content(number))])
+        name = f"sources/{number}.{'safetensors' if number % 2 else 'hry'}"
+        Path(name).write_bytes(other if number % 2 else container)
+
+    def listing(folder):
+        return timed(subprocess.run, ["ls", "-l", folder], stdout=subprocess.DEVNULL, check=True)
+
+    def ours():
+        with hurray_mount("sources") as mount:
+            seconds = mount.seconds + listing(mount.path)
+            assert len(mount.names()) == COUNT // 10
+            assert (mount / "77.safetensors/t.bin").read_bytes() == content(77)
+        return seconds
+
+    got = rig.interleave({"ours": ours, "ls": partial(listing, "sources")})
+    rig.add("mounting and listing 10,000 sources", got["ours"], "ls -l", got["ls"], "s", 5, True)
+
+
 def mount_cost(source, last_file, wanted):
     with hurray_mount(source) as mount:
         with open(mount / last_file, "rb") as file:

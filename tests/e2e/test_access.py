@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from tests.support import wire
+from tests.support.folders import MODEL, PLAIN, write_folder
 from tests.support.harness import AS_NOBODY, run, wait_until
 
 TENSOR = wire.dense(np.int8([1, 2, 3]), "t")
@@ -108,3 +109,35 @@ def test_a_mount_that_covers_its_own_source(folder_mode, source, mount):
     mounted = mount(source, "allow_other", at=source.parent)
     time.sleep(1.5)
     assert nobody_can("cat", mounted / "t.bin") == (folder_mode == 0o755)
+
+
+@pytest.mark.parametrize("covering", [False, True])
+def test_each_source_in_a_directory_has_its_own_readers(covering, public, mount):
+    container = wire.container([TENSOR])
+    files = dict.fromkeys(["open.hry", "own.hry", "shut/x.hry", "../vault/x.hry"], container)
+    files |= {f"{name}/{path}": data for name in "ab" for path, data in PLAIN.items()}
+    folder = write_folder(public / "in", files | {"b/key": b"x", "key": b"x", "notes": b"x"})
+    (folder / "link.hry").symlink_to("../vault/x.hry")
+    run("sh", "-ec", "chmod -R a+rX ..; chmod go= own.hry shut b/key key ../vault", cwd=folder)
+    mounted = mount(folder, "allow_other", at=folder if covering else public / "mnt")
+    view = ".views/safetensors"
+    for name in "open.hry/t.bin", "a/a.bin", f"{view}/notes", f"{view}/a/config.json":
+        assert nobody_can("cat", mounted / name), name
+    for name in "own.hry", "shut", "link.hry", "b", ".views/npy/own.hry", f"{view}/b":
+        assert os.listdir(mounted / name) and not nobody_can("ls", mounted / name), name
+    for name in f"{view}/key", f"{view}/own.hry", f"{view}/link.hry", ".hurray/index.jsonl":
+        assert (mounted / name).read_bytes() and not nobody_can("cat", mounted / name), name
+    if not covering:
+        (folder / "a" / MODEL).chmod(0o600)
+        assert not nobody_can("cat", mounted / "a/a.bin")
+
+
+def test_a_link_in_a_users_model_gives_them_nothing_new(public, mount):
+    folder = write_folder(public / "in", PLAIN)
+    run("chown", "-R", str(NOBODY), folder)
+    assert nobody_can("cat", mount(folder, "allow_other", at=public / "before") / "a.bin")
+    (public / "private").write_bytes(b"x")
+    (public / "private").chmod(0o600)
+    (folder / "vocab").symlink_to("../private")
+    mounted = mount(folder, "allow_other", at=public / "after")
+    assert not nobody_can("cat", mounted / ".views/safetensors/vocab")

@@ -51,7 +51,8 @@ def test_the_man_page_and_the_completion_have_every_option(program, page):
     completion = (ROOT / "scripts/completion.bash").read_text()
     assert result.stderr == b""
     for option in re.findall(r"--[a-z-]+|\b[a-z_]+=", run(program, "--help").stdout.decode()):
-        assert option in result.stdout.decode() and option in completion
+        whole = re.compile(rf"(?<![\w-]){option}(?![a-z-])" if option[0] == "-" else rf"\b{option}")
+        assert whole.search(result.stdout.decode()) and whole.search(completion), option
 
 
 def test_completion():

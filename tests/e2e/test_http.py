@@ -6,9 +6,11 @@ import os
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.support import model, servers, wire
+from tests.support.folders import PLAIN, buffers_under, check_view, weights, write_folder
 from tests.support.harness import (
     HURRAY,
     MIB,
@@ -49,6 +51,23 @@ def test_every_form_from_nginx(form, nginx, mount, save, items, big):
     check_tree(mounted.path, items)
     check_values(mounted / ".views/npy", items)
     assert "secret" not in Path("/proc/self/mounts").read_text()
+
+
+def test_other_formats_from_nginx(nginx, mount, save, big):
+    url = nginx()
+    save(
+        wire.safetensors([("big", "U8", big.shape, big.buffers[0]), ("m", "BOOL", [2], b"\0\1")]),
+        "s",
+    )
+    np.save("w.npy", np.arange(MIB, dtype=">i4"))
+    hurray("pack", write_folder("in", PLAIN | {"vocab": big.buffers[0]}), "-o", "folder")
+    mounted = mount(f"{url}/s")
+    assert mounted.status()["cache"]["fetched_bytes"] == 0
+    assert buffers_under(mounted.path) == {"big": big.buffers[0], "m": b"\2"}
+    check_file(mount(f"{url}/w.npy?key=1") / "w.bin", np.arange(MIB, dtype="<i4").tobytes())
+    check_view("in", mount(f"{url}/folder") / ".views/safetensors")
+    for name in "s", "w.npy", "folder":
+        assert hurray("pack", f"{url}/{name}", "-o", "-") == hurray("pack", name, "-o", "-")
 
 
 def test_serve_gets_any_source(nginx, serve, save, big):
@@ -199,6 +218,8 @@ def test_s3(mount, save, big, tmp_path, monkeypatch):
             monkeypatch.setenv(name, value)
         servers.s3_put(endpoint, key, save(wire.container([big])))
         check_file(mount(location, "timeout=120") / "big.bin", big.buffers[0])
+        servers.s3_put(endpoint, "models/w", save(weights(w=b"data")))
+        check_file(mount("s3://models/w", "timeout=120") / "w.bin", b"data")
         assert "404" in refusal(HURRAY, "ls", "s3://models/missing")
         assert "denied" in refusal(
             HURRAY, "ls", location, env=os.environ | {"AWS_SECRET_ACCESS_KEY": "wrong"}

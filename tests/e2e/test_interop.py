@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support import model, wire
+from tests.support.folders import MODEL, PLAIN, write_folder
 from tests.support.harness import check_tree, check_values, hurray, run
 
 SCALE_TYPES = {1: reference.float16, 2: reference.bfloat16, 3: reference.float32}
@@ -144,3 +145,16 @@ def test_it_reads_a_grouped_model_and_its_metadata(save):
     wanted = [wire.Tensor("float32", [1], [b"1234"]), wire.Tensor("bool", [3], [b"\5"])]
     assert as_stream(loaded["a"].members) == wire.stream(wanted)
     assert list(loaded["e"].shape) == [0] and reference.load_kv("ours") == {"format": "pt"}
+
+
+def test_it_reads_a_packed_folder():
+    fnuz = wire.safetensors([("f", "F8_E4M3FNUZ", [2], b"12")])
+    files = PLAIN | {f"head/{MODEL}": fnuz, "empty": b""}
+    hurray("pack", write_folder("in", files), "-o", "ours")
+    loaded = reference.load("ours")
+    assert set(loaded) == {"a", f"head/{MODEL}/f", *(f"hurrayfs:file/{name}" for name in files)}
+    assert as_stream([loaded["hurrayfs:file/config.json"]]).endswith(b"{}")
+    assert as_stream([loaded[f"head/{MODEL}/f"]]) == hurray(
+        "pack", "-", "--stream", "-o", "-", input=fnuz
+    )
+    assert set(reference.load_kv("ours")) == {"format", "hurrayfs:folder"}

@@ -1,4 +1,6 @@
-"""Real models, with PyTorch and transformers."""
+"""Real models, with the libraries that load them."""
+
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import safetensors.numpy
 
 from tests.support import wire
 from tests.support.docs import examples, needs_models, run_example
+from tests.support.folders import check_view
 from tests.support.harness import hurray
 
 pytestmark = [pytest.mark.models, pytest.mark.timeout(900)]
@@ -26,17 +29,99 @@ def folders():
     ]
 
 
-@pytest.mark.parametrize("flags", [[], ["--group"]])
-def test_transformers_gets_the_same_outputs(flags, folders, mount):
+TEXT = "Tensors are files."
+
+
+def sharded_transformer(folders):
     from transformers import AutoModel, AutoTokenizer
 
-    def outputs(folder):
-        tokens = AutoTokenizer.from_pretrained(folder)("Tensors are files.", return_tensors="pt")
-        return AutoModel.from_pretrained(folder)(**tokens).last_hidden_state.detach().numpy().copy()
+    AutoModel.from_pretrained(folders[0]).save_pretrained("model", max_shard_size="30MB")
+    AutoTokenizer.from_pretrained(folders[0]).save_pretrained("model")
+    assert len(list(Path("model").glob("model-*-of-*.safetensors"))) > 1
 
-    hurray("pack", folders[0], "-o", "model.hry", *flags)
-    mounted = mount("model.hry")
-    assert np.array_equal(outputs(str(mounted / ".views/safetensors")), outputs(folders[0]))
+    def outputs(folder):
+        tokens = AutoTokenizer.from_pretrained(folder)(TEXT, return_tensors="pt")
+        return AutoModel.from_pretrained(folder)(**tokens).last_hidden_state.detach().numpy()
+
+    return "model", outputs
+
+
+def sentence_transformer(folders):
+    """A snapshot of the Hub's cache, as it is."""
+    from sentence_transformers import SentenceTransformer
+
+    return folders[0], lambda folder: SentenceTransformer(folder, device="cpu").encode([TEXT])
+
+
+def sentence_transformer_with_a_head(folders):
+    from sentence_transformers import SentenceTransformer, models
+
+    model = SentenceTransformer(folders[0], device="cpu")
+    SentenceTransformer(modules=[*model, models.Dense(384, 16)], device="cpu").save("model")
+    assert list(Path("model").glob("*Dense/model.safetensors"))
+    return "model", sentence_transformer(folders)[1]
+
+
+def peft_adapter(folders):
+    import torch
+    from peft import LoraConfig, PeftModel, get_peft_model
+    from transformers import AutoModel
+
+    def last_state(model):
+        return model.eval()(torch.tensor([[101, 2000, 102]])).last_hidden_state.detach().numpy()
+
+    def outputs(folder):
+        return last_state(PeftModel.from_pretrained(AutoModel.from_pretrained(folders[0]), folder))
+
+    config = LoraConfig(target_modules=["query", "value"], init_lora_weights=False)
+    get_peft_model(AutoModel.from_pretrained(folders[0]), config).save_pretrained("model")
+    assert not np.array_equal(outputs("model"), last_state(AutoModel.from_pretrained(folders[0])))
+    return "model", outputs
+
+
+def diffusers_pipeline(_):
+    """Two models with random weights, and other ones as the variant."""
+    import torch
+    from diffusers import DDIMScheduler, LDMPipeline, UNet2DModel, VQModel
+
+    blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"]}
+    for variant in None, "fp16":
+        unet = UNet2DModel(sample_size=8, block_out_channels=[32], **blocks)
+        pipeline = LDMPipeline(VQModel(block_out_channels=[32]), unet, DDIMScheduler())
+        pipeline.save_pretrained("model", variant=variant)
+
+    def outputs(folder):
+        images = [
+            LDMPipeline.from_pretrained(folder, variant=variant)(
+                generator=torch.manual_seed(0), num_inference_steps=2, output_type="np"
+            ).images
+            for variant in (None, "fp16")
+        ]
+        assert not np.array_equal(*images)
+        return np.stack(images)
+
+    return "model", outputs
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        sharded_transformer,
+        sentence_transformer,
+        sentence_transformer_with_a_head,
+        peft_adapter,
+        diffusers_pipeline,
+    ],
+)
+def test_each_loader_gets_the_same_outputs(make, folders, mount):
+    folder, outputs = make(folders)
+    wanted = outputs(folder)
+    hurray("pack", folder, "-o", "packed.hry")
+    hurray("pack", folder, "--group", "-o", "grouped.hry")
+    for source in folder, "packed.hry", "grouped.hry":
+        view = mount(source) / ".views/safetensors"
+        check_view(folder, view)
+        assert np.array_equal(outputs(str(view)), wanted)
 
 
 def test_every_tensor_of_gpt2(folders, mount):

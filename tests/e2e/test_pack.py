@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import resource
+import shutil
 import signal
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from tests.support.harness import (
     assert_same,
     check_tree,
     hurray,
+    need,
     refusal,
     run,
 )
@@ -226,6 +228,15 @@ def test_a_full_disk_leaves_the_old_file_and_nothing_else(save, big, small_disk)
             HURRAY, "pack", save(wire.stream([big])), "-o", small_disk / "out", *flags
         )
     assert {path.name: path.read_bytes() for path in small_disk.iterdir()} == {"out": b"precious"}
+
+
+@pytest.mark.plain_build
+def test_the_output_is_on_the_disk_before_success(save):
+    need(shutil.which("strace"), "strace")
+    trace = ["strace", "-y", "-e", "trace=fsync,/^rename", HURRAY]
+    calls = run(*trace, "pack", save(wire.stream([])), "-o", "new").stderr.decode().splitlines()
+    assert [call[:5] for call in calls[:3]] == ["fsync", "renam", "fsync"]
+    assert f"<{Path.cwd()}>" in calls[2]
 
 
 def test_the_output_may_be_the_input(save, big):
