@@ -5,6 +5,8 @@ foreach target : [
     'client',
     'container',
     'descriptor',
+    'fold',
+    'folder',
     'npy',
     'safetensors',
     'seek_table',

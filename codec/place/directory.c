@@ -128,12 +128,20 @@ static int is_bare_model(struct place *place, const struct place_listing *top, b
     return 0;
 }
 
+static bool has_named_source(const struct place_listing *listing)
+{
+    LIST_EACH(const struct place_entry, entry, &listing->entries)
+        if (reader_of_name(span_of(entry->name)))
+            return true;
+    return false;
+}
+
 int place_read(struct place *place, struct volume **out, struct error *err)
 {
     AUTO_PLACE_LISTING struct place_listing top = PLACE_LISTING_NONE;
     AUTO(volume_close) struct volume *volume = NULL;
     TRY(place_list(place, "", &top, err));
-    REQUIRE(!listing_has_file(&top, "pytorch_model.bin") || listing_has_weights(&top), err,
+    REQUIRE(!listing_has_file(&top, "pytorch_model.bin") || has_named_source(&top), err,
             "this model has no safetensors weights; load it and call save_pretrained() first");
     bool as_one = place->options.as_one || is_model_folder(place, "", &top);
     if (!as_one)

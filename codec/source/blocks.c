@@ -3,6 +3,13 @@
 #include "codec/source/readers.h"
 
 enum { MAX_WORKERS = 32 };
+#define WORKER_IDLE_MS 500
+
+struct worker {
+    struct blocks *blocks;
+    pthread_t thread;
+    enum { WORKER_ABSENT, WORKER_RUNNING, WORKER_LEFT } state;
+};
 
 struct blocks {
     struct block_store store;
@@ -14,8 +21,7 @@ struct blocks {
     size_t held_count;
     struct readers readers;
     struct reader preload;
-    pthread_t workers[MAX_WORKERS];
-    unsigned worker_count;
+    struct worker workers[MAX_WORKERS];
     atomic_bool closing;
 };
 
@@ -95,13 +101,9 @@ static bool over(const struct blocks *blocks, uint64_t size)
 }
 
 /* Blocks in use are passed over, so they can exceed the budget: by one for each reader at most. */
-static struct block *choose_victims(struct blocks *blocks)
+static struct block *take_oldest(struct blocks *blocks, uint64_t target)
 {
-    uint64_t budget = blocks->store.budget;
-    uint64_t target = blocks->store.persistent ? budget - budget / 16 : budget;
     struct block *victims = NULL;
-    if (!over(blocks, budget))
-        return NULL;
     for (size_t tries = blocks->by_offset.count; tries && over(blocks, target); tries--) {
         struct block *oldest = blocks->order.newer;
         if (oldest != &blocks->order && !take_out(blocks, oldest, &victims)) {
@@ -110,6 +112,14 @@ static struct block *choose_victims(struct blocks *blocks)
         }
     }
     return victims;
+}
+
+static struct block *choose_victims(struct blocks *blocks)
+{
+    uint64_t budget = blocks->store.budget;
+    return over(blocks, budget)
+               ? take_oldest(blocks, blocks->store.persistent ? budget - budget / 16 : budget)
+               : NULL;
 }
 
 /* Called with the lock held, which it gives up meanwhile. */
@@ -165,32 +175,47 @@ static void prefetch_one(struct blocks *blocks, struct reader *reader)
         reader->goal = 0;
 }
 
+/* A worker leaves when there has been nothing to do, so that idle sources cost no threads. */
 static void *prefetch(void *argument)
 {
-    struct blocks *blocks = argument;
+    struct worker *worker = argument;
+    struct blocks *blocks = worker->blocks;
+    struct error ignored;
     interrupt_set(interrupt_on_flag(&blocks->closing));
     LOCK(&blocks->mutex);
-    while (!blocks->closing) {
+    for (uint64_t busy_at = clock_ms(); !blocks->closing;) {
         struct reader *reader = readers_neediest(&blocks->readers);
         if (!reader && blocks->preload.ahead < blocks->preload.goal)
             reader = &blocks->preload;
-        if (!reader) {
-            pthread_cond_wait(&blocks->wanted, &blocks->mutex);
-            continue;
+        if (reader) {
+            pthread_cond_signal(&blocks->wanted); /* There may be more: wake the next worker. */
+            prefetch_one(blocks, reader);
+            busy_at = clock_ms();
+        } else if (clock_ms() < busy_at + WORKER_IDLE_MS) {
+            wait_signal(&blocks->wanted, &blocks->mutex, &ignored);
+        } else {
+            break;
         }
-        pthread_cond_signal(&blocks->wanted); /* There may be more: wake the next worker. */
-        prefetch_one(blocks, reader);
     }
+    worker->state = WORKER_LEFT;
     return NULL;
 }
 
-/* Workers start when first needed. If one cannot, readers just load more for themselves. */
+/* Workers start when they are needed. If one cannot, readers just load more for themselves. */
 static void wake_workers(struct blocks *blocks)
 {
     struct error ignored;
-    while (blocks->worker_count < min_u64(blocks->store.workers, MAX_WORKERS) &&
-           thread_start(&blocks->workers[blocks->worker_count], prefetch, blocks, &ignored) == 0)
-        blocks->worker_count++;
+    for (unsigned i = 0; i < min_u64(blocks->store.workers, MAX_WORKERS); i++) {
+        struct worker *worker = &blocks->workers[i];
+        if (worker->state == WORKER_RUNNING)
+            continue;
+        if (worker->state == WORKER_LEFT)
+            pthread_join(worker->thread, NULL);
+        worker->blocks = blocks;
+        worker->state = thread_start(&worker->thread, prefetch, worker, &ignored) == 0
+                            ? WORKER_RUNNING
+                            : WORKER_ABSENT;
+    }
     pthread_cond_signal(&blocks->wanted);
 }
 
@@ -245,6 +270,14 @@ void blocks_release(struct blocks *blocks, struct block *block)
     drop(blocks, spent);
 }
 
+bool blocks_shed(struct blocks *blocks, uint64_t size)
+{
+    LOCK(&blocks->mutex);
+    drop(blocks,
+         take_oldest(blocks, blocks->counts.held_bytes - min_u64(blocks->counts.held_bytes, size)));
+    return !blocks->counts.held_bytes;
+}
+
 void block_lend(struct block *block, size_t size, uint64_t offset, struct loan *loan)
 {
     size_t skipped = offset - block->entry.key;
@@ -294,17 +327,28 @@ int blocks_new(const struct block_store *store, struct blocks **out, struct erro
     return 0;
 }
 
+void blocks_stop(struct blocks *blocks)
+{
+    if (!blocks || blocks->closing)
+        return;
+    pthread_t threads[MAX_WORKERS];
+    size_t count = 0;
+    pthread_mutex_lock(&blocks->mutex);
+    blocks->closing = true;
+    for (size_t i = 0; i < MAX_WORKERS; i++)
+        if (blocks->workers[i].state != WORKER_ABSENT)
+            threads[count++] = blocks->workers[i].thread;
+    pthread_cond_broadcast(&blocks->wanted);
+    pthread_mutex_unlock(&blocks->mutex);
+    while (count)
+        pthread_join(threads[--count], NULL);
+}
+
 void blocks_free(struct blocks *blocks)
 {
     if (!blocks)
         return;
-    pthread_mutex_lock(&blocks->mutex);
-    blocks->closing = true;
-    pthread_cond_broadcast(&blocks->wanted);
-    pthread_mutex_unlock(&blocks->mutex);
-    while (blocks->worker_count)
-        pthread_join(blocks->workers[--blocks->worker_count], NULL);
-
+    blocks_stop(blocks);
     blocks->order.older->newer = NULL;
     if (!blocks->store.persistent)
         blocks->store.drop(blocks->store.owner, blocks->order.newer);

@@ -38,6 +38,8 @@ struct block_store {
 struct blocks;
 
 int blocks_new(const struct block_store *store, struct blocks **out, struct error *err);
+/* Ends the prefetch for good. Freeing does that too. Both take NULL. */
+void blocks_stop(struct blocks *blocks);
 void blocks_free(struct blocks *blocks);
 
 /* Pins the block that holds `offset`, for a read of `size` bytes. With `if_sequential`, a block is
@@ -47,6 +49,8 @@ int blocks_get(struct blocks *blocks, size_t size, uint64_t offset, bool if_sequ
 /* Pins the block if it is there, or gives NULL. */
 struct block *blocks_peek(struct blocks *blocks, uint64_t offset);
 void blocks_release(struct blocks *blocks, struct block *block);
+/* Drops `size` bytes of the oldest blocks, or what it can. Returns whether it has none left. */
+bool blocks_shed(struct blocks *blocks, uint64_t size);
 /* Registers a block that the store already holds. */
 int blocks_restore(struct blocks *blocks, uint64_t offset, struct error *err);
 /* Loads as much of the first `size` bytes as the budget holds, when no reader needs the workers. */

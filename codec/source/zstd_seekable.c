@@ -1,3 +1,4 @@
+#include <sys/queue.h>
 #include <xxhash.h>
 #include <zstd.h>
 
@@ -16,8 +17,41 @@ struct seekable {
     struct seek_table table;
     struct blocks *blocks;
     _Atomic uint64_t frames_decoded, bytes_decoded;
-    ZSTD_DCtx *_Atomic spare[8];
+    uint64_t budget;
+    TAILQ_ENTRY(seekable) link;
+    bool linked;
 };
+
+/* What all open files share, since a directory may have thousands. */
+static struct {
+    ZSTD_DCtx *_Atomic spare[8];
+    _Atomic uint64_t held;
+    pthread_mutex_t mutex;
+    TAILQ_HEAD(, seekable) holders; /* The one that decoded a frame last comes last. */
+} all = {.mutex = PTHREAD_MUTEX_INITIALIZER, .holders = TAILQ_HEAD_INITIALIZER(all.holders)};
+
+static void unlink_holder(struct seekable *seekable)
+{
+    if (seekable->linked)
+        TAILQ_REMOVE(&all.holders, seekable, link);
+    seekable->linked = false;
+}
+
+/* Together they hold twice what one may. Those that have been idle longest give way. */
+static void make_room(struct seekable *seekable, size_t size)
+{
+    LOCK(&all.mutex);
+    all.held += size;
+    unlink_holder(seekable);
+    struct seekable *other = TAILQ_FIRST(&all.holders);
+    for (struct seekable *next; other && all.held > 2 * seekable->budget; other = next) {
+        next = TAILQ_NEXT(other, link);
+        if (blocks_shed(other->blocks, size))
+            unlink_holder(other);
+    }
+    TAILQ_INSERT_TAIL(&all.holders, seekable, link);
+    seekable->linked = true;
+}
 
 /* Empty frames share their start with the next one, and so are never found. */
 static void locate(void *owner, uint64_t offset, struct block *block)
@@ -32,13 +66,13 @@ static int inflate_frame(struct seekable *seekable, struct span stored, void *ou
                          struct error *err)
 {
     ZSTD_DCtx *decoder = NULL;
-    for (size_t i = 0; !decoder && i < COUNT_OF(seekable->spare); i++)
-        decoder = atomic_exchange(&seekable->spare[i], NULL);
+    for (size_t i = 0; !decoder && i < COUNT_OF(all.spare); i++)
+        decoder = atomic_exchange(&all.spare[i], NULL);
     if (!decoder && !(decoder = ZSTD_createDCtx()))
         return fail_memory(err);
     size_t result = ZSTD_decompressDCtx(decoder, out, size, stored.data, stored.size);
-    for (size_t i = 0; decoder && i < COUNT_OF(seekable->spare); i++)
-        decoder = atomic_exchange(&seekable->spare[i], decoder);
+    for (size_t i = 0; decoder && i < COUNT_OF(all.spare); i++)
+        decoder = atomic_exchange(&all.spare[i], decoder);
     ZSTD_freeDCtx(decoder);
 
     seekable->frames_decoded++;
@@ -71,14 +105,17 @@ static int load(void *owner, struct block *block, struct error *err)
     NEW_RAW(data, block->size, err);
     TRY(decode(owner, block, data, err));
     block->data = TAKE(data);
+    make_room(owner, block->size);
     return 0;
 }
 
 static void drop(void *owner, struct block *first)
 {
     (void)owner;
-    for (struct block *block = first; block; block = block->newer)
+    for (struct block *block = first; block; block = block->newer) {
+        all.held -= block->size;
         free(block->data);
+    }
 }
 
 static int seekable_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,
@@ -110,9 +147,11 @@ static int seekable_describe(struct source *source, json_t *status, struct error
 static void seekable_close(struct source *source)
 {
     struct seekable *seekable = (struct seekable *)source;
+    blocks_stop(seekable->blocks);
+    pthread_mutex_lock(&all.mutex);
+    unlink_holder(seekable);
+    pthread_mutex_unlock(&all.mutex);
     blocks_free(seekable->blocks);
-    for (size_t i = 0; i < COUNT_OF(seekable->spare); i++)
-        ZSTD_freeDCtx(seekable->spare[i]);
     source_close(seekable->file);
     free(seekable->table.frames);
     free(seekable);
@@ -142,15 +181,15 @@ int seekable_source_wrap(struct source **source, const struct seek_table *table,
     seekable->file = *source;
     *source = &seekable->source;
 
-    uint64_t budget = max_u64(BUDGET, 8 * table->largest_frame);
+    seekable->budget = max_u64(BUDGET, 8 * table->largest_frame);
     struct block_store store = {
         .owner = seekable,
         .locate = locate,
         .load = load,
         .drop = drop,
         .size = seekable->source.size,
-        .budget = budget,
-        .window = budget,
+        .budget = seekable->budget,
+        .window = seekable->budget,
         .workers = processor_count(),
     };
     return blocks_new(&store, &seekable->blocks, err);

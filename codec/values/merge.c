@@ -37,7 +37,7 @@ static int measure_members(const struct tensor *head, struct prepared *reaches, 
 {
     AUTO(free) struct descriptor *d = NULL;
     NEW_RAW(d, 1, err);
-    TRY(prepared_reserve(head, reaches, head->d.composite.member_count, err));
+    TRY(prepared_reserve(reaches, head->d.composite.member_count, err));
     VOLUME_EACH_MEMBER(head->volume, head->index, member) {
         const struct item *item = volume_item(head->volume, member);
         struct pair *reach = &reaches->pairs[item->position];

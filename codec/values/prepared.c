@@ -21,8 +21,9 @@ struct values {
     pthread_mutex_t mutex;
     pthread_cond_t changed;
     struct map records;
-    _Atomic uint64_t memory;
 };
+
+static _Atomic uint64_t memory; /* In the tables of all volumes. */
 
 int values_new(const struct volume *volume, struct values **out, struct error *err)
 {
@@ -33,8 +34,9 @@ int values_new(const struct volume *volume, struct values **out, struct error *e
     return 0;
 }
 
-static void release(struct prepared *prepared)
+void prepared_free(struct prepared *prepared)
 {
+    memory -= prepared->mapped ? 0 : prepared->count * sizeof *prepared->pairs;
     if (prepared->mapped)
         munmap(prepared->pairs, prepared->mapped);
     else
@@ -45,7 +47,7 @@ static void release(struct prepared *prepared)
 static void record_free(void *pointer)
 {
     struct record *record = pointer;
-    release(&record->prepared);
+    prepared_free(&record->prepared);
     free(record->fault);
     free(record);
 }
@@ -85,25 +87,17 @@ static int map_scratch(struct prepared *prepared, size_t size, struct error *err
     return 0;
 }
 
-int prepared_reserve(const struct tensor *tensor, struct prepared *prepared, size_t count,
-                     struct error *err)
+int prepared_reserve(struct prepared *prepared, size_t count, struct error *err)
 {
     size_t size = size_mul(count, sizeof *prepared->pairs);
-    if (size >= SMALLEST_MAPPED && size_add(tensor->values->memory, size) > MEMORY_BUDGET) {
+    if (size >= SMALLEST_MAPPED && size_add(memory, size) > MEMORY_BUDGET) {
         TRY(map_scratch(prepared, size, err));
     } else {
         NEW_RAW(prepared->pairs, count, err);
-        tensor->values->memory += size;
+        memory += size;
     }
     prepared->count = count;
     return 0;
-}
-
-void prepared_free(struct values *values, struct prepared *prepared)
-{
-    if (!prepared->mapped)
-        values->memory -= prepared->count * sizeof *prepared->pairs;
-    release(prepared);
 }
 
 /* Gives the tensor's finished record, or a new one that the caller must finish. */
@@ -125,7 +119,7 @@ static int claim(struct values *values, uint32_t index, struct record **out, str
 static void finish(struct values *values, struct record *record, const struct error *failure)
 {
     if (failure)
-        prepared_free(values, &record->prepared);
+        prepared_free(&record->prepared);
     if (failure && failure->code == EBADMSG && (record->fault = malloc(sizeof *failure)))
         *record->fault = *failure;
     LOCK(&values->mutex);

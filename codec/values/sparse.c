@@ -48,7 +48,7 @@ static int check_distinct(const struct tensor *tensor, uint64_t a, uint64_t b, s
 static int tabulate(const struct tensor *tensor, struct prepared *table, struct error *err)
 {
     const struct descriptor *d = &tensor->d;
-    TRY(prepared_reserve(tensor, table, d->nnz, err));
+    TRY(prepared_reserve(table, d->nnz, err));
     struct tabulation tabulation = {d, table->pairs,
                                     descriptor_elements(d) == UINT64_MAX ? hash_seed() | 1 : 0};
     TRY(walk_all(tensor, (struct visitor){tabulate_entry, &tabulation}, err));
@@ -110,6 +110,6 @@ int sparse_verify(const struct tensor *tensor, struct error *err)
         return walk_all(tensor, (struct visitor){ignore_entry, NULL}, err);
     struct prepared table = {0};
     int result = tabulate(tensor, &table, err);
-    prepared_free(tensor->values, &table);
+    prepared_free(&table);
     return result;
 }

@@ -41,9 +41,8 @@ typedef int preparer(const struct tensor *tensor, struct prepared *prepared, str
 int tensor_prepare(const struct tensor *tensor, preparer *prepare, const struct prepared **out,
                    struct error *err);
 /* Makes room for `count` pairs: in memory up to a budget, on the disk beyond it. */
-int prepared_reserve(const struct tensor *tensor, struct prepared *prepared, size_t count,
-                     struct error *err);
-void prepared_free(struct values *values, struct prepared *prepared);
+int prepared_reserve(struct prepared *prepared, size_t count, struct error *err);
+void prepared_free(struct prepared *prepared);
 
 /* Each gives the positions in buffer 0 of a range's elements. */
 int sparse_positions(const struct tensor *tensor, uint64_t first, size_t count, int64_t *positions,

@@ -67,10 +67,7 @@ int builder_tolerate(struct builder *builder, struct error *err)
         return -1;
     if (builder->rules.report)
         builder->rules.report(builder->rules.context, err);
-    LOCK(&builder->volume->mutex);
-    if (!builder->volume->damage.code)
-        builder->volume->damage = *err;
-    return 0;
+    return volume_note_damage(builder->volume, err->text, err);
 }
 
 /* `culprit` breaks a rule, and `victim` is damaged by that. */

@@ -32,14 +32,14 @@ int graft_begin(struct graft *graft, struct builder *builder, struct volume *fro
         TRY(keep_alive(to, from, err));
     LIST_EACH(const int, origin, &from->origins)
         TRY(volume_add_origin(to, *origin, err));
+    if (from->damage)
+        TRY(volume_note_damage(to, from->damage, err));
 
     LOCK(&to->mutex);
     if (from->modified > to->modified)
         to->modified = from->modified;
     if (from->advice && !to->advice)
         to->advice = from->advice;
-    if (!to->damage.code)
-        to->damage = from->damage;
     to->hidden += from->hidden;
     to->excluded += from->excluded;
     return 0;

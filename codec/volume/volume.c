@@ -42,6 +42,7 @@ void volume_close(struct volume *volume)
     bytes_free(&volume->origins);
     bytes_free(&volume->kept);
     bytes_free(&volume->parts);
+    free(volume->damage);
     table_free(&volume->names);
     arena_free(&volume->arena);
     free(volume);
@@ -142,6 +143,12 @@ struct totals volume_totals(const struct volume *volume, uint32_t first, uint32_
         totals.data_size += item_data_size(item);
     }
     return totals;
+}
+
+int volume_note_damage(struct volume *volume, const char *text, struct error *err)
+{
+    LOCK(&volume->mutex);
+    return volume->damage || (volume->damage = strdup(text)) ? 0 : fail_memory(err);
 }
 
 struct span volume_kv(struct volume *volume)

@@ -54,7 +54,7 @@ struct feed {
 };
 
 /* Items lie in chunks that double in size at first, as there may be thousands of small volumes. */
-enum { FIRST_CHUNK_BITS = 4, LAST_CHUNK_BITS = 18 };
+enum { FIRST_CHUNK_BITS = 2, LAST_CHUNK_BITS = 18 };
 enum { ITEM_CHUNKS = LAST_CHUNK_BITS - FIRST_CHUNK_BITS + (MAX_ITEMS >> LAST_CHUNK_BITS) };
 
 struct volume {
@@ -76,7 +76,7 @@ struct volume {
     const char *format_name;
     uint8_t container_minor;
     struct span kv;            /* The validated KV section, or nothing. */
-    struct error damage;       /* The first fault that permissive mode let pass; code 0 if none. */
+    char *damage;              /* The first fault that permissive mode let pass, or NULL. */
     struct bytes more_sources; /* struct source *, from number 1 on. */
     bool was_folder;           /* Its kept files are all of one. */
     struct bytes kept, parts;  /* See kept.h. */
@@ -164,6 +164,9 @@ struct totals {
 
 /* Of the items from `first` to before `end`. */
 struct totals volume_totals(const struct volume *volume, uint32_t first, uint32_t end);
+
+/* Keeps a copy of the first fault that it is told of. */
+int volume_note_damage(struct volume *volume, const char *text, struct error *err);
 
 struct span volume_kv(struct volume *volume);
 /* Copies a valid section. */

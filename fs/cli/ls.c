@@ -146,8 +146,8 @@ int command_ls(struct arguments *arguments, struct error *err)
     TRY(location_open_flat(arguments->operands[0], &arguments->location, &volume, err));
     if (volume->advice)
         report(arguments->subject, volume->advice);
-    if (volume->damage.code)
-        report(arguments->subject, volume->damage.text);
+    if (volume->damage)
+        report(arguments->subject, volume->damage);
     TRY(arguments->json ? print_lines(volume, err) : print_tree(volume, err));
     REQUIRE(!omissions.count, err, "the listing lacks %u entr%s that cannot be read",
             omissions.count, omissions.count == 1 ? "y" : "ies");

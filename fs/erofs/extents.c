@@ -1,7 +1,11 @@
 #include "fs/erofs/extents.h"
 
+#include <sys/resource.h>
+
 #include "codec/base/hash.h"
 #include "codec/source/writers.h"
+
+enum { MAX_DISKS = 256 };
 
 struct disk {
     struct map_entry entry; /* The key is the source's address. */
@@ -41,6 +45,14 @@ static int set_up(struct extents *extents, struct disk *disk, struct error *err)
     return 0;
 }
 
+/* Each source takes hidden mounts, and up to eight descriptors. A quarter of those can be had. */
+static bool has_room(const struct extents *extents)
+{
+    struct rlimit files;
+    return getrlimit(RLIMIT_NOFILE, &files) == 0 &&
+           extents->disks.count <= min_u64(MAX_DISKS - 1, files.rlim_cur / 32);
+}
+
 /* Gives NULL if there is no room. One that cannot be set up fails once, and then does not work. */
 static int disk_of(struct extents *extents, struct source *source, struct disk **out,
                    struct error *err)
@@ -48,7 +60,7 @@ static int disk_of(struct extents *extents, struct source *source, struct disk *
     AUTO(free) struct disk *disk = NULL;
     LOCK(&extents->mutex);
     *out = map_find(&extents->disks, (uintptr_t)source);
-    if (*out || extents->disks.count == MAX_EXTENT_SOURCES)
+    if (*out || !has_room(extents))
         return 0;
     NEW(disk, 1, err);
     disk->entry.key = (uintptr_t)source;

@@ -5,9 +5,6 @@
 #include "fs/erofs/guard.h"
 #include "fs/erofs/images.h"
 
-/* Each source takes hidden mounts of its own, so there is a limit. */
-enum { MAX_EXTENT_SOURCES = 256 };
-
 struct extents;
 
 /* Fails if extents cannot work for `sample`, unless that is NULL. */

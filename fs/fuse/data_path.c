@@ -40,7 +40,7 @@ struct readaheads {
 
 /* A page fault reads this much around it, so more wastes I/O on sparse access; sequential readers
  * have our own prefetch. But requests in flight are what spreads decoding over the cores. */
-static struct readaheads choose_readaheads(int fd, uint64_t given)
+static struct readaheads choose_readaheads(const struct volume *volume, int fd, uint64_t given)
 {
     uint64_t disk = max_u64(2 * readahead_of_disk(fd), MIB);
     uint64_t cores = max_u64(2 * MIB, processor_count() * MIB / 2);
@@ -48,8 +48,10 @@ static struct readaheads choose_readaheads(int fd, uint64_t given)
         return (struct readaheads){given, given, {given, given}};
     if (fd < 0)
         return (struct readaheads){0, MIB, {2 * MIB, cores}};
+    /* Loaders map a folder's files whole and jump about in them, which suffers from any more. */
+    uint64_t extents = volume->source ? disk : disk / 2;
     /* The relay's bytes start inside a page, so each request reads one more. */
-    return (struct readaheads){disk, cores, {disk - disk / 16, cores}};
+    return (struct readaheads){extents, cores, {disk - disk / 16, cores}};
 }
 
 /* Fails unless the source is a plain local file of a fixed size. */
@@ -131,7 +133,7 @@ int data_paths_probe(struct data_paths *paths, const struct volume *volume,
                      struct error *err)
 {
     struct sample sample = take_sample(volume, options->folder);
-    struct readaheads readaheads = choose_readaheads(sample.fd, options->readahead);
+    struct readaheads readaheads = choose_readaheads(volume, sample.fd, options->readahead);
     enum data_path forced = paths->forced = options->forced;
     struct error problem;
     paths->source = volume->source;

@@ -138,12 +138,22 @@ static void on_statfs(fuse_req_t request, fuse_ino_t inode)
                                });
 }
 
+/* Told that there can be none, `ls -l` stops asking; otherwise it asks three times for each entry.
+ */
+static bool is_label_or_access_list(const char *name)
+{
+    struct span rest = span_of(name);
+    return span_is(rest, "security.selinux") || span_skip(&rest, "system.");
+}
+
 static void on_getxattr(fuse_req_t request, fuse_ino_t node, const char *name, size_t room)
 {
     AUTO_BYTES struct bytes value = {0};
     struct error err;
     bool found;
-    if (tree_attribute(tree_of(request), inode_of_node(node), name, &value, &found, &err) != 0)
+    if (name && is_label_or_access_list(name))
+        fuse_reply_err(request, EOPNOTSUPP);
+    else if (tree_attribute(tree_of(request), inode_of_node(node), name, &value, &found, &err) != 0)
         reply_error(request, &err);
     else if (name && !found)
         fuse_reply_err(request, ENODATA);

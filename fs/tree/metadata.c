@@ -77,8 +77,7 @@ int source_json_content(struct tree *tree, struct regions *out, struct error *er
 static int describe_damage(struct volume *volume, json_t *status, struct error *err)
 {
     LOCK(&volume->mutex);
-    return volume->damage.code ? json_put(status, "damage", json_string(volume->damage.text), err)
-                               : 0;
+    return volume->damage ? json_put(status, "damage", json_string(volume->damage), err) : 0;
 }
 
 int status_json_content(struct tree *tree, struct regions *out, struct error *err)

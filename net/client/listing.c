@@ -6,6 +6,8 @@
 #include "net/client/remote.h"
 #include "net/wire/conventions.h"
 
+enum { MAX_STEPS = 1 << 22 };
+
 /* What the records say, in their order. */
 struct step {
     enum record_type type; /* A volume, or the start or end of a folder. */
@@ -20,7 +22,6 @@ struct catalog {
     struct bytes buffers;    /* For the cache. */
     struct builder *builder; /* Of the latest volume, until another record ends it. */
     uint32_t numbered;       /* Its items and attachments. */
-    uint64_t items;          /* Records, but for the ends of folders. */
 };
 
 static void steps_free(struct bytes *steps)
@@ -117,8 +118,8 @@ static int add_record(struct catalog *catalog, uint64_t type, struct span conten
     struct cursor in = {content, false};
     if (!type || type > RECORD_ATTACHMENT)
         return 0; /* From a newer server. */
-    REQUIRE(type == RECORD_FOLDER_END || ++catalog->items <= 2 * (uint64_t)MAX_ITEMS, err,
-            "there are more records than the limit of %d", 2 * MAX_ITEMS);
+    REQUIRE(LIST_COUNT(struct step, &catalog->steps) < MAX_STEPS, err,
+            "there are more volumes and folders than the limit of %d", MAX_STEPS);
     if (type == RECORD_VOLUME)
         return begin_volume(catalog, in, err);
     if (type == RECORD_FOLDER || type == RECORD_FOLDER_END) {

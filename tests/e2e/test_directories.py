@@ -27,6 +27,7 @@ from tests.support.harness import (
     MOUNT,
     check_file,
     hurray,
+    memory_of,
     noise,
     read_at,
     refusal,
@@ -182,3 +183,14 @@ def test_many_large_sources_share_one_budget(io, mount):
     assert len(os.listdir(f"/proc/{mounted.pid}/task")) < 70
     run("touch", "in/139.hry")
     check_file(mounted / "139.hry/t.bin", tensors[-1].buffers[0])
+
+
+@pytest.mark.plain_build
+def test_many_compressed_sources_share_one_budget(mount):
+    size = 48 * MIB
+    zeros = wire.write_sparse("zeros", wire.stream_pieces([wire.Tensor("uint8", [size], [size])]))
+    packed = hurray("pack", zeros, "--zstd", "-o", "-")
+    mounted = mount(write_folder("in", {f"{i}.hry.zst": packed for i in range(12)}))
+    for name in mounted.names():
+        assert (mounted / name / "000000.bin").read_bytes() == bytes(size)
+    assert memory_of(mounted.pid) < 6 * size

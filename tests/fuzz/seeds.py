@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.support import model, peer, wire
+from tests.support import folders, model, peer, wire
 
 TARGETS = [
     "descriptor",
@@ -18,6 +18,8 @@ TARGETS = [
     "sidecar",
     "safetensors",
     "npy",
+    "folder",
+    "fold",
     "seek_table",
     "server",
     "client",
@@ -44,6 +46,35 @@ def safetensors_seeds():
         yield wire.safetensors(entries, {"format": "pt"})
 
 
+def folder_seeds():
+    array = next(npy_seeds())
+    config = {"config.json": {"transformers_weights": "w.safetensors.index.fp16.json"}}
+    for files in (
+        folders.PLAIN | {"a/b.safetensors": next(safetensors_seeds()), "a/c": b"x"},
+        folders.SHARDS | {"model_index.json": {}, "w.fp16.safetensors": folders.weights(a=b"1")},
+        folders.SHARDS | config | {"w.safetensors.index.fp16.json": folders.index(b=folders.TWO)},
+        {"x.npy": array, "x/y.NPY": array, "s": wire.stream([wire.dense(np.int8([1]))])},
+    ):
+        yield b"\xff".join(
+            f"{path}\n".encode() + (data if isinstance(data, bytes) else json.dumps(data).encode())
+            for path, data in files.items()
+        )
+
+
+def fold_seeds():
+    def folder(name, prefix, *steps):
+        return b"\2" + wire.counted("H", name) + struct.pack("<I", prefix) + b"".join(steps) + b"\3"
+
+    def file(path, kind, *parts):
+        encoded = b"".join(struct.pack("<IBBQ", *part) for part in parts)
+        return b"\4" + wire.counted("H", path) + struct.pack("<BI", kind, len(parts)) + encoded
+
+    items = [struct.pack("<BI", 1, end) for end in (1, 3, 4)]
+    tree = items[0] + folder("d", 2, items[1], folder("e", 4, items[2]))
+    yield tree + file("d", 0) + file("d/x", 1, (2, 0, 1, 1), (3, 0, 1, 4)) + file("y", 1)
+    yield tree + file("w.safetensors", 2, (0, 0, 0, 0), (1, 0, 0, 0))
+
+
 def client_script(item):
     hello = peer.message(peer.CLIENT_HELLO, 1, peer.hello())
     requests = [b"k", b".hurray/catalog", b".hurray/range/0/0/0/0/1/store/k"]
@@ -59,7 +90,8 @@ def listing_script(item):
         return peer.item_messages(stream, wire.Tensor("uint8", [len(data)], [data]))
 
     records = record(4, b"folder") + record(1, b"\1\0g" + bytes(8) + b"id")
-    records += b"".join(record(2, b"\0\0" + t.descriptor()) for t in item.walk()) + record(5, b"")
+    records += b"".join(record(2, b"\0\0" + t.descriptor()) for t in item.walk())
+    records += record(7, b"\1\0f" + bytes(8)) + record(6, b"\1") + record(5, b"")
     buffers = [buffer for tensor in item.walk() for buffer in tensor.buffers if buffer]
     ranges = b"".join(answer(2 + i, buffer) for i, buffer in enumerate(buffers))
     return b"\1" + answer(1, records) + ranges + answer(66, b"")
@@ -78,6 +110,8 @@ def seeds(build):
         "sidecar": [json.dumps(json.loads(line), separators=",:").encode() for line in lines],
         "safetensors": safetensors_seeds(),
         "npy": npy_seeds(),
+        "folder": folder_seeds(),
+        "fold": fold_seeds(),
         "seek_table": [
             hurray(build, "pack", "-", "--stream", "--zstd", "-o", "-", given=s)
             for s in streams[:8]
