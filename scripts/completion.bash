@@ -17,7 +17,7 @@ _hurray() {
         _hurray_offer row_major column_major
     elif [[ ${COMP_WORDS[COMP_CWORD]} == -* ]]; then
         case ${COMP_WORDS[1]} in
-        pack) _hurray_offer --output --stream --zstd --group ;;
+        pack) _hurray_offer --output --stream --zstd --group --exclude "${source#--permissive}" ;;
         ls) _hurray_offer --json "$source" ;;
         get) _hurray_offer --output --layout --parallel "$source" ;;
         serve)

@@ -18,6 +18,7 @@ struct file_reader {
     int (*read)(struct builder *builder, struct span name, struct error *);
 };
 
+/* Those that other code asks for by name. */
 extern const struct file_reader container_reader, stream_reader, safetensors_reader, npy_reader;
 
 /* Tells what a source is by its first bytes, and explains why if it is none of these. */

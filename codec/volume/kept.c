@@ -47,6 +47,7 @@ int kept_add(struct volume *volume, struct kept file, const struct part *parts, 
             SPAN_FORMAT(file.path));
     REQUIRE(LIST_COUNT(struct kept, &volume->kept) < MAX_ITEMS, err,
             "there are more files than the limit of %d", MAX_ITEMS);
+    file.part_count = parts ? file.part_count : 0;
     TRY(check_parts(volume, &file, parts, err));
     if (!(file.path.data = arena_copy(&volume->arena, file.path)))
         return fail_memory(err);

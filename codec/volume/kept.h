@@ -34,7 +34,8 @@ struct kept {
 /* Whether it is relative, and can only lead downwards. */
 bool kept_path_is_safe(struct span path);
 
-/* Copies the path, and the `part_count` parts. Fails if they do not fit the file. */
+/* Copies the path, and the `part_count` parts, which may be NULL. Fails if they do not fit the
+ * file. */
 int kept_add(struct volume *volume, struct kept file, const struct part *parts, struct error *err);
 /* Adds all of `source`, which it shares, as a file without tensors. */
 int kept_add_plain(struct volume *volume, struct span path, struct source *source,

@@ -94,7 +94,7 @@ static inline uint64_t inode_in(struct node folder, uint32_t index, unsigned kin
 }
 
 int branch_new(struct volume *volume, struct branch **out, struct error *err);
-void branch_free(void *branch);
+void branch_free(void *pointer);
 struct node node_of(struct tree *tree, uint64_t inode);
 /* The same, but a link becomes the top of its target, and a linked file the first of its shelf. */
 int node_follow(struct tree *tree, uint64_t inode, struct node *out, struct error *err);
