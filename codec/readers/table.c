@@ -2,14 +2,8 @@
 
 #include "codec/source/zstd.h"
 
-/* safetensors has no magic, and the length that it starts with can look like any other. But none
- * of those is followed by the zeros and the brace that it needs. */
-static const struct file_reader *const readers[] = {
-    &safetensors_reader,
-    &container_reader,
-    &stream_reader,
-    &npy_reader,
-};
+#define ADDRESS_OF(name) &(name),
+static const struct file_reader *const readers[] = {READERS(ADDRESS_OF)};
 
 #define WEB_PAGE "this is a web page, not a Hurray file; check the address that it came from"
 

@@ -1,5 +1,5 @@
-/* The formats that a file can have. Adding one is a file that defines its reader, and a row in
- * table.c. */
+/* The formats that a file can have. Adding one is a file that defines its reader, and a row
+ * in READERS. */
 #pragma once
 
 #include "codec/volume/builder.h"
@@ -18,8 +18,17 @@ struct file_reader {
     int (*read)(struct builder *builder, struct span name, struct error *);
 };
 
-/* Those that other code asks for by name. */
-extern const struct file_reader container_reader, stream_reader, safetensors_reader, npy_reader;
+/* In the order in which they are tried. safetensors has no magic, and the length that it starts
+ * with can look like any other; but none of those is followed by the zeros and the brace that it
+ * needs. */
+#define READERS(ROW)                                                                               \
+    ROW(safetensors_reader)                                                                        \
+    ROW(container_reader)                                                                          \
+    ROW(stream_reader)                                                                             \
+    ROW(npy_reader)
+
+#define DECLARE_READER(name) extern const struct file_reader name;
+READERS(DECLARE_READER)
 
 /* Tells what a source is by its first bytes, and explains why if it is none of these. */
 int reader_of_start(struct span start, const struct file_reader **out, struct error *err);

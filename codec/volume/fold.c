@@ -70,47 +70,76 @@ static int fold_members(struct folding *f, uint32_t parent, struct error *err)
     return 0;
 }
 
-static int add_remainder(struct folding *f, const struct kept *file, struct error *err)
+static int add_bytes(struct folding *f, const char *prefix, struct span path, uint32_t source,
+                     struct extent bytes, struct error *err)
 {
-    AUTO(regions_free) struct regions *regions = NULL;
     AUTO_BYTES struct bytes name = {0};
     struct builder *builder = f->graft.builder;
-    struct new_item item = {.source = graft_source(&f->graft, file->source),
-                            .data_offset = file->bytes.offset};
-    uint64_t size = file->bytes.size;
     struct descriptor d;
-    if (file->whole && file->part_count) {
-        TRY(regions_new(&regions, err));
-        TRY(kept_remainder(f->graft.from, file, regions, err));
-        size = regions->source.size;
-        item.data_offset = 0;
-        TRY(volume_add_source(builder->volume, TAKE(regions), &item.source, err));
-    }
-    bytes_put(&name, span_of(FOLDED_FILE_PREFIX));
-    put_as_text(&name, file->path);
+    bytes_put(&name, span_of(prefix));
+    put_as_text(&name, path);
     while (!name.failed && builder_has_name(builder, bytes_span(&name)))
         bytes_fill(&name, '.', 1);
     TRY(bytes_check(&name, err));
-    item.name = bytes_span(&name);
-    descriptor_init(&d, DTYPE_UINT8, LAYOUT_ROW_MAJOR, 1, &size);
-    descriptor_add_buffer(&d, size);
+    descriptor_init(&d, DTYPE_UINT8, LAYOUT_ROW_MAJOR, 1, &bytes.size);
+    descriptor_add_buffer(&d, bytes.size);
+    struct new_item item = {
+        .name = bytes_span(&name), .data_offset = bytes.offset, .source = source};
     return builder_add_descriptor(builder, &d, item, err);
 }
 
-static int fold_file(struct folding *f, const struct kept *file, struct error *err)
+static bool has_header(const struct kept *file)
 {
-    bytes_number(&f->steps, FOLD_FILE, 1);
-    bytes_counted(&f->steps, file->path, 2);
-    bytes_number(&f->steps, file->kind, 1);
-    bytes_number(&f->steps, file->part_count, 4);
-    for (uint32_t i = 0; i < file->part_count; i++) {
-        const struct part *part = kept_parts(f->graft.from, file) + i;
-        bytes_number(&f->steps, f->graft.copies[part->item], 4);
-        bytes_number(&f->steps, part->buffer, 1);
-        bytes_number(&f->steps, part->stored, 1);
-        bytes_number(&f->steps, part->offset, 8);
+    return file->kind == KEPT_FILE && file->part_count;
+}
+
+/* They share one tensor, as there may be a million, and each tensor takes two pages. Appends their
+ * sizes to `sizes`. */
+static int fold_headers(struct folding *f, struct bytes *sizes, struct error *err)
+{
+    struct regions *headers;
+    uint32_t source;
+    TRY(regions_new(&headers, err));
+    TRY(volume_add_source(f->graft.builder->volume, &headers->source, &source, err));
+    LIST_EACH(const struct kept, file, &f->graft.from->kept) {
+        uint64_t before = headers->source.size;
+        if (!has_header(file))
+            continue;
+        TRY(kept_remainder(f->graft.from, file, headers, err));
+        bytes_number(sizes, headers->source.size - before, 8);
     }
-    return file->kind == KEPT_FILE ? add_remainder(f, file, err) : 0;
+    TRY(bytes_check(sizes, err));
+    if (!sizes->size)
+        return 0;
+    bytes_number(&f->steps, FOLD_HEADERS, 1);
+    return add_bytes(f, FOLDED_HEADERS, span_of(""), source,
+                     (struct extent){0, headers->source.size}, err);
+}
+
+static int fold_files(struct folding *f, struct error *err)
+{
+    AUTO_BYTES struct bytes header_sizes = {0};
+    TRY(fold_headers(f, &header_sizes, err));
+    struct cursor sizes = {bytes_span(&header_sizes), false};
+    LIST_EACH(const struct kept, file, &f->graft.from->kept) {
+        bytes_number(&f->steps, FOLD_FILE, 1);
+        bytes_counted(&f->steps, file->path, 2);
+        bytes_number(&f->steps, file->kind, 1);
+        bytes_number(&f->steps, file->part_count, 4);
+        for (uint32_t i = 0; i < file->part_count; i++) {
+            const struct part *part = kept_parts(f->graft.from, file) + i;
+            bytes_number(&f->steps, f->graft.copies[part->item], 4);
+            bytes_number(&f->steps, part->buffer, 1);
+            bytes_number(&f->steps, part->stored, 1);
+            bytes_number(&f->steps, part->offset, 8);
+        }
+        if (has_header(file))
+            bytes_put(&f->steps, cursor_take(&sizes, 8));
+        else if (file->kind == KEPT_FILE)
+            TRY(add_bytes(f, FOLDED_FILE_PREFIX, file->path, graft_source(&f->graft, file->source),
+                          file->bytes, err));
+    }
+    return 0;
 }
 
 static int add_record(struct folding *f, struct error *err)
@@ -152,8 +181,7 @@ int volume_fold(struct volume *volume, struct volume **out, struct error *err)
     folded->version = volume->version;
     TRY(graft_begin(&f.graft, builder, volume, err));
     TRY(fold_members(&f, VOLUME_ROOT, err));
-    LIST_EACH(const struct kept, file, &volume->kept)
-        TRY(fold_file(&f, file, err));
+    TRY(fold_files(&f, err));
     TRY(add_record(&f, err));
     *out = TAKE(folded);
     return 0;

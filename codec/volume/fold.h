@@ -1,5 +1,5 @@
 /* A container has neither folders nor files, and nor has a server's listing. So a volume with them
- * is folded: an item in a folder is named by its path, each file's remainder is a uint8 tensor, and
+ * is folded: an item in a folder is named by its path, files are uint8 tensors, and
  * one KV entry tells how to undo that. docs/folders.md has the format. */
 #pragma once
 
@@ -7,10 +7,11 @@
 #include "codec/volume/kv.h"
 
 #define FOLD_KEY KV_OWN_PREFIX "folder"
+#define FOLDED_HEADERS KV_OWN_PREFIX "headers"
 #define FOLDED_FILE_PREFIX KV_OWN_PREFIX "file/"
 
 enum { FOLD_VERSION = 1 };
-enum fold_step { FOLD_ITEMS = 1, FOLD_OPEN, FOLD_CLOSE, FOLD_FILE };
+enum fold_step { FOLD_ITEMS = 1, FOLD_OPEN, FOLD_CLOSE, FOLD_HEADERS, FOLD_FILE };
 
 /* Gives `volume` itself, shared, if it has nothing to fold. Items in folders must have names. */
 int volume_fold(struct volume *volume, struct volume **out, struct error *err);

@@ -136,6 +136,7 @@ static int add_link(struct flattening *f, struct volume *volume, const struct it
     TRY(bytes_check(&f->path, err));
     TRY(builder_open_folder(f->builder, item_name(item), err));
     TRY(add_members(f, target, err));
+    f->builder->volume->flattened_kv += target->kv.size && !target->was_folder;
     f->path.size = path_size;
     return builder_close_folder(f->builder, err);
 }

@@ -9,6 +9,8 @@ struct unfolding {
     struct cursor in;
     uint32_t count; /* Items that the record covers. */
     uint32_t next;  /* The first that has not been used. */
+    bool has_headers;
+    struct kept headers; /* The source and the bytes of those that no file has taken yet. */
 };
 
 static void unfolding_free(struct unfolding *u)
@@ -64,13 +66,23 @@ static int unfold_members(struct unfolding *u, size_t prefix_size, struct error 
     }
 }
 
-static int take_remainder(struct unfolding *u, struct kept *file, struct error *err)
+static int take_item(struct unfolding *u, struct kept *file, struct error *err)
 {
     const struct item *item = u->next < u->count ? volume_item(u->graft.from, u->next++) : NULL;
     REQUIRE(item && item->buffer_count == 1 && !(item->flags & ITEM_COMPOSITE), err,
             "a file has no data");
     file->source = graft_source(&u->graft, item->source);
     file->bytes = item_buffer(item, 0);
+    return 0;
+}
+
+static int take_header(struct unfolding *u, struct kept *file, struct error *err)
+{
+    struct extent *rest = &u->headers.bytes;
+    file->source = u->headers.source;
+    file->bytes = (struct extent){rest->offset, cursor_number(&u->in, 8)};
+    REQUIRE(u->has_headers && file->bytes.size <= rest->size, err, "a file has no header");
+    *rest = (struct extent){rest->offset + file->bytes.size, rest->size - file->bytes.size};
     return 0;
 }
 
@@ -92,13 +104,15 @@ static int unfold_file(struct unfolding *u, struct error *err)
         part->offset = cursor_number(&u->in, 8);
     }
     if (file.kind == KEPT_FILE)
-        TRY(take_remainder(u, &file, err));
+        TRY((file.part_count ? take_header : take_item)(u, &file, err));
     return kept_add(u->graft.builder->volume, file, parts, err);
 }
 
 static int follow_record(struct unfolding *u, struct error *err)
 {
     TRY(unfold_members(u, 0, err));
+    if ((u->has_headers = next_step_is(u, FOLD_HEADERS)))
+        TRY(take_item(u, &u->headers, err));
     while (next_step_is(u, FOLD_FILE))
         TRY(unfold_file(u, err));
     REQUIRE(!u->in.overrun && !u->in.rest.size, err, "it has a step that is not known");

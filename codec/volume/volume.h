@@ -70,6 +70,7 @@ struct volume {
     /* For the user. */
     const char *advice;        /* Or NULL. */
     uint64_t hidden, excluded; /* Entries of a folder that were left out. */
+    uint64_t flattened_kv;     /* Volumes that it was flattened from, without their metadata. */
 
     /* A feed may set these late, so they are read under the mutex, or once it has ended. */
     pthread_mutex_t mutex;

@@ -24,25 +24,24 @@ static void print_notes(const struct bytes *notes)
     }
 }
 
-static const char *plural(uint64_t count)
-{
-    return count == 1 ? "" : "s";
-}
-
 static void note_omissions(const struct volume *input, bool as_stream, struct bytes *notes)
 {
     size_t files = 0;
     LIST_EACH(const struct kept, file, &input->kept)
-        files += file->kind == KEPT_FILE && !file->part_count;
-    if (as_stream && files)
-        bytes_printf(notes, "left out %zu file%s without tensors, which a stream cannot hold\n",
-                     files, plural(files));
-    if (input->hidden)
-        bytes_printf(notes, "left out %" PRIu64 " hidden file%s or folder%s\n", input->hidden,
-                     plural(input->hidden), plural(input->hidden));
-    if (input->excluded)
-        bytes_printf(notes, "left out %" PRIu64 " excluded file%s or folder%s\n", input->excluded,
-                     plural(input->excluded), plural(input->excluded));
+        files += as_stream && file->kind == KEPT_FILE && !file->part_count;
+    const struct {
+        uint64_t count;
+        const char *one, *many;
+    } omissions[] = {
+        {input->hidden, "hidden file or folder", "hidden files or folders"},
+        {input->excluded, "excluded file or folder", "excluded files or folders"},
+        {files, "file that a stream cannot hold", "files that a stream cannot hold"},
+        {input->flattened_kv, "served file's metadata", "served files' metadata"},
+    };
+    for (size_t i = 0; i < COUNT_OF(omissions); i++)
+        if (omissions[i].count)
+            bytes_printf(notes, "left out %" PRIu64 " %s\n", omissions[i].count,
+                         omissions[i].count == 1 ? omissions[i].one : omissions[i].many);
     if (input->advice)
         bytes_printf(notes, "%s\n", input->advice);
 }

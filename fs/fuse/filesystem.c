@@ -1,5 +1,7 @@
 #include "fs/fuse/filesystem.h"
 
+#include <signal.h>
+
 #include "fs/system/tuning.h"
 
 static int describe(void *context, json_t *status, struct error *err)
@@ -50,6 +52,16 @@ void filesystem_free(struct filesystem *fs)
     tree_free(fs->tree);
     pool_free(&fs->copies);
     free(fs);
+}
+
+bool refuse_own_request(fuse_req_t request)
+{
+    pid_t caller = fuse_req_ctx(request)->pid;
+    bool own =
+        !filesystem_of(request)->volume->source && caller && tgkill(getpid(), caller, 0) == 0;
+    if (own)
+        fuse_reply_err(request, ELOOP);
+    return own;
 }
 
 const struct volume *volume_behind(struct filesystem *fs, uint64_t inode)

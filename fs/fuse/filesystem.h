@@ -45,6 +45,9 @@ static inline struct filesystem *filesystem_of(fuse_req_t request)
     return fuse_req_userdata(request);
 }
 
+/* A link in a directory may lead into our own mount, where we would wait for ourselves. Replies
+ * with an error if the request is the daemon's, and returns whether it did. */
+bool refuse_own_request(fuse_req_t request);
 /* The volume whose origins decide who may see an inode; NULL if it cannot be opened. */
 const struct volume *volume_behind(struct filesystem *fs, uint64_t inode);
 

@@ -127,6 +127,8 @@ void on_open(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
     const struct fuse_ctx *opener = fuse_req_ctx(request);
     struct open_file *file;
     struct error err;
+    if (refuse_own_request(request))
+        return;
     ATTEND(request);
     if (!access_admits(fs->access, volume_behind(fs, inode_of_node(node)), opener->uid,
                        opener->gid))

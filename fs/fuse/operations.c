@@ -38,6 +38,8 @@ static void on_lookup(fuse_req_t request, fuse_ino_t folder, const char *name)
                                          tree_is_changing(fs->tree, folder) ? 0 : FOREVER};
     struct error err;
     uint64_t inode;
+    if (refuse_own_request(request))
+        return;
     ATTEND(request);
     if (tree_lookup(fs->tree, folder, name, &inode, &err) ||
         (inode && describe_entry(fs, inode, &entry, &err))) {
@@ -53,6 +55,8 @@ static void on_getattr(fuse_req_t request, fuse_ino_t node, struct fuse_file_inf
     struct fuse_entry_param entry = {0};
     struct error err;
     (void)info;
+    if (refuse_own_request(request))
+        return;
     ATTEND(request);
     if (describe_entry(filesystem_of(request), inode_of_node(node), &entry, &err) != 0)
         reply_error(request, &err);
@@ -63,7 +67,8 @@ static void on_getattr(fuse_req_t request, fuse_ino_t node, struct fuse_file_inf
 static void on_opendir(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
 {
     info->cache_readdir = info->keep_cache = !tree_is_changing(tree_of(request), inode);
-    fuse_reply_open(request, info);
+    if (!refuse_own_request(request))
+        fuse_reply_open(request, info);
 }
 
 /* An entry may go without attributes; the kernel then looks it up if someone wants them. */

@@ -28,6 +28,7 @@ from tests.support.harness import (
     check_file,
     hurray,
     memory_of,
+    need_root,
     noise,
     read_at,
     refusal,
@@ -101,7 +102,7 @@ def test_a_served_directory_has_the_model_of_its_hurray_files(directory, mount, 
     for key in *keys, "b.safetensors/w", "sub/bert/a", "sub/bert/head/model.safetensors/h":
         assert hurray("get", url, key, "-o", "-").startswith(b"HRRY")
     check_view("in/sub/bert", mount(f"{url}/sub/bert") / VIEW)
-    hurray("pack", url, "-o", "out")
+    assert b"2 served files' metadata" in run(HURRAY, "pack", url, "-o", "out").stderr
     check_view("in/sub/bert", mount("out") / VIEW / "sub/bert")
 
 
@@ -171,6 +172,21 @@ def test_a_file_is_read_only_when_it_is_looked_into(directory, mount):
 @pytest.mark.parametrize("point", ["in", "in/sub/mnt"])
 def test_the_mount_point_may_lie_in_the_directory(point, directory, mount, tmp_path):
     assert buffers_under(mount(directory, at=tmp_path / point).path) == BUFFERS
+
+
+@pytest.mark.parametrize("options", ["", "allow_other"])
+def test_a_link_into_the_mount_itself_is_an_error_not_a_hang(options, directory, mount, tmp_path):
+    need_root()
+    (tmp_path / "mnt").mkdir()
+    (directory / "current").symlink_to(tmp_path / "mnt")
+    (directory / "sub/t.hry").symlink_to(tmp_path / "mnt/a.hry/g/t.bin")
+    mounted = mount(directory, options, at=tmp_path / "mnt")
+    assert (mounted / "a.hry/g/t.bin").read_bytes() == b"\7"
+    with pytest.raises(OSError):
+        os.listdir(mounted / "current")
+    assert buffers_under(mounted / "sub/bert")["a"] == b"1"
+    with pytest.raises(OSError):
+        os.listdir(mounted / "sub/t.hry")
 
 
 def test_many_large_sources_share_one_budget(io, mount):

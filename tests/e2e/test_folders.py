@@ -294,7 +294,7 @@ def test_a_folder_that_another_program_has_changed_shows_as_plain_tensors(mount)
 
     hurray("pack", write_folder("in", PLAIN), "-o", "packed")
     tensors, kv = reference.load("packed"), reference.load_kv("packed")
-    assert list(tensors) == ["a", "hurrayfs:file/config.json", f"hurrayfs:file/{MODEL}"]
+    assert list(tensors) == ["a", "hurrayfs:headers", "hurrayfs:file/config.json"]
     reference.save("same", tensors, kv=kv)
     check_view("in", mount("same") / VIEW)
     reference.save("reordered", dict(reversed(tensors.items())), kv=kv)

@@ -152,7 +152,8 @@ def test_it_reads_a_packed_folder():
     files = PLAIN | {f"head/{MODEL}": fnuz, "empty": b""}
     hurray("pack", write_folder("in", files), "-o", "ours")
     loaded = reference.load("ours")
-    assert set(loaded) == {"a", f"head/{MODEL}/f", *(f"hurrayfs:file/{name}" for name in files)}
+    ours = {f"hurrayfs:{name}" for name in ("headers", "file/config.json", "file/empty")}
+    assert set(loaded) == {"a", f"head/{MODEL}/f", *ours}
     assert as_stream([loaded["hurrayfs:file/config.json"]]).endswith(b"{}")
     assert as_stream([loaded[f"head/{MODEL}/f"]]) == hurray(
         "pack", "-", "--stream", "-o", "-", input=fnuz

@@ -67,11 +67,12 @@ def fold_seeds():
 
     def file(path, kind, *parts):
         encoded = b"".join(struct.pack("<IBBQ", *part) for part in parts)
-        return b"\4" + wire.counted("H", path) + struct.pack("<BI", kind, len(parts)) + encoded
+        return b"\5" + wire.counted("H", path) + struct.pack("<BI", kind, len(parts)) + encoded
 
     items = [struct.pack("<BI", 1, end) for end in (1, 3, 4)]
     tree = items[0] + folder("d", 2, items[1], folder("e", 4, items[2]))
-    yield tree + file("d", 0) + file("d/x", 1, (2, 0, 1, 1), (3, 0, 1, 4)) + file("y", 1)
+    stored = file("d/x", 1, (2, 0, 1, 1), (3, 0, 1, 4)) + struct.pack("<Q", 3)
+    yield tree + b"\4" + file("d", 0) + file("y", 1) + stored
     yield tree + file("w.safetensors", 2, (0, 0, 0, 0), (1, 0, 0, 0))
 
 
