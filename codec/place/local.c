@@ -16,27 +16,15 @@ static const char *or_top(const char *path)
     return *path ? path : ".";
 }
 
-/* Gives where the path would lead if none of it were a link. */
-static int plain_path(const struct local *local, const char *path, char out[PATH_MAX],
-                      struct error *err)
-{
-    char top[PATH_MAX];
-    if (!real_path_of_fd(local->fd, top))
-        return fail_errno(err, "cannot examine the folder");
-    return path_format(out, err, "%s%s%s", top, top[1] && *path ? "/" : "", path);
-}
-
-/* Whether REPOSITORY/snapshots/... is a link to REPOSITORY/blobs/NAME. */
-static bool is_blob_of(const char *link, const char *target)
+/* Whether a link in REPOSITORY/snapshots/... leads to REPOSITORY/blobs/NAME. */
+static bool is_blob_of(const char *folder, const char *target)
 {
     struct span repository = span_at(target, (size_t)(path_basename(target) - target));
     if (!span_ends_with(repository, "/blobs/"))
         return false;
     repository.size -= strlen("blobs/");
-    return strncmp(link, target, repository.size) == 0 &&
-           span_skip(&(struct span){(const uint8_t *)link + repository.size,
-                                    strlen(link) - repository.size},
-                     "snapshots/");
+    return strncmp(folder, target, repository.size) == 0 &&
+           strncmp(folder + repository.size, "snapshots/", strlen("snapshots/")) == 0;
 }
 
 /* What was actually reached is what gets checked, so no link or rename can slip past. */
@@ -44,20 +32,20 @@ static int check_reach(const struct local *local, const char *path, int fd, bool
                        struct error *err)
 {
     char top[PATH_MAX];
-    char link[PATH_MAX];
+    char folder[PATH_MAX];
     char target[PATH_MAX];
     if (local->reach == REACH_ANYWHERE)
         return 0;
-    TRY(plain_path(local, "", top, err));
-    TRY(plain_path(local, path, link, err));
-    if (!real_path_of_fd(fd, target))
+    TRY(path_format(folder, err, "%.*s.", (int)(path_basename(path) - path), path));
+    AUTO(close) int parent = openat(local->fd, folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (parent < 0 || !real_path_of_fd(local->fd, top) || !real_path_of_fd(parent, folder) ||
+        !real_path_of_fd(fd, target))
         return fail_errno(err, "cannot examine it");
-    if (is_blob_of(link, target))
+    if (path_is_within(folder, top) && is_blob_of(folder, target))
         return 0;
     if (!path_is_within(target, top))
         return fail(err, ENOENT, "this link leads outside the directory");
-    link[max_u64((size_t)(path_basename(link) - link), 2) - 1] = '\0';
-    *strays = !path_is_within(target, link) || strstr(target + strlen(link), "/.");
+    *strays = !path_is_within(target, folder) || strstr(target + strlen(folder), "/.");
     return 0;
 }
 

@@ -101,7 +101,9 @@ def test_a_served_directory_has_the_model_of_its_hurray_files(directory, mount, 
     assert sorted(safetensors.numpy.load_file(mounted / VIEW / MODEL)) == keys
     for key in *keys, "b.safetensors/w", "sub/bert/a", "sub/bert/head/model.safetensors/h":
         assert hurray("get", url, key, "-o", "-").startswith(b"HRRY")
-    check_view("in/sub/bert", mount(f"{url}/sub/bert") / VIEW)
+    (directory / "current").symlink_to("sub/bert")
+    for path in "sub/bert", "current":
+        check_view("in/sub/bert", mount(f"{url}/{path}") / VIEW)
     assert b"2 served files' metadata" in run(HURRAY, "pack", url, "-o", "out").stderr
     check_view("in/sub/bert", mount("out") / VIEW / "sub/bert")
 
