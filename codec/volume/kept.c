@@ -26,7 +26,7 @@ static int check_parts(const struct volume *volume, const struct kept *file,
 {
     uint64_t end = 0;
     uint64_t stored = 0;
-    for (uint32_t i = 0; i < file->part_count; i++) {
+    for (uint32_t i = 0; parts && i < file->part_count; i++) {
         const struct part *part = &parts[i];
         REQUIRE(part->item < volume->count, err, "a part of a file is no item");
         if (!part->stored)
@@ -47,7 +47,6 @@ int kept_add(struct volume *volume, struct kept file, const struct part *parts, 
             SPAN_FORMAT(file.path));
     REQUIRE(LIST_COUNT(struct kept, &volume->kept) < MAX_ITEMS, err,
             "there are more files than the limit of %d", MAX_ITEMS);
-    file.part_count = parts ? file.part_count : 0;
     TRY(check_parts(volume, &file, parts, err));
     if (!(file.path.data = arena_copy(&volume->arena, file.path)))
         return fail_memory(err);
@@ -55,7 +54,7 @@ int kept_add(struct volume *volume, struct kept file, const struct part *parts, 
     bytes_put(&volume->parts, span_at(parts, file.part_count * sizeof *parts));
     TRY(bytes_check(&volume->parts, err));
     LIST_ADD(&volume->kept, file);
-    for (uint32_t i = 0; i < file.part_count; i++)
+    for (uint32_t i = 0; parts && i < file.part_count; i++)
         volume_item(volume, parts[i].item)->flags |= ITEM_KEPT;
     return bytes_check(&volume->kept, err);
 }

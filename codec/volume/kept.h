@@ -34,7 +34,7 @@ struct kept {
 /* Whether it is relative, and can only lead downwards. */
 bool kept_path_is_safe(struct span path);
 
-/* Copies the path, and the `part_count` parts, which may be NULL. Fails if they do not fit the
+/* Copies the path, and the `part_count` parts: NULL for none. Fails if they do not fit the
  * file. */
 int kept_add(struct volume *volume, struct kept file, const struct part *parts, struct error *err);
 /* Adds all of `source`, which it shares, as a file without tensors. */
