@@ -11,6 +11,7 @@ import numpy as np
 
 from tests.bench.rig import (
     GIB,
+    Rig,
     hurray_mount,
     mounted_by,
     speed,
@@ -132,7 +133,7 @@ def gpt2(rig):
     hurray("pack", folder, "-o", "gpt2.hry")
     sums = set()
     load(folder)
-    got = rig.interleave(
+    got = Rig(5 * rig.runs).interleave(  # A load is short, and varies by more than the target.
         {
             "in place": partial(view, folder, f"{folder}/model.safetensors"),
             "packed": partial(view, "gpt2.hry", "gpt2.hry"),
