@@ -7,7 +7,7 @@
 enum { SLICE_MS = 100 };
 
 static _Thread_local struct interrupt current;
-static _Thread_local uint64_t current_duration, current_deadline;
+static _Thread_local uint64_t current_deadline;
 
 uint64_t clock_ms(void)
 {
@@ -31,17 +31,9 @@ struct interrupt interrupt_on_flag(atomic_bool *flag)
     return (struct interrupt){flag_is_set, flag};
 }
 
-uint64_t interrupt_after(uint64_t duration)
+void interrupt_after(uint64_t duration)
 {
-    uint64_t before = current_duration;
-    current_duration = duration;
-    interrupt_postpone();
-    return before;
-}
-
-void interrupt_postpone(void)
-{
-    current_deadline = current_duration ? clock_ms() + current_duration : 0;
+    current_deadline = duration ? clock_ms() + duration : 0;
 }
 
 int interrupt_check(struct error *err)

@@ -18,10 +18,8 @@ struct interrupt {
 
 void interrupt_set(struct interrupt interrupt);
 struct interrupt interrupt_on_flag(atomic_bool *flag);
-/* Ends this thread's waits after so many milliseconds; 0 for never. Returns the earlier setting. */
-uint64_t interrupt_after(uint64_t duration);
-/* Starts that time again: a long transfer is not late while it makes headway. */
-void interrupt_postpone(void);
+/* Ends this thread's waits after so many milliseconds; 0 for never. */
+void interrupt_after(uint64_t duration);
 /* Fails with EINTR once this thread's work is no longer wanted, or ETIMEDOUT once it is late. */
 int interrupt_check(struct error *err);
 

@@ -1,4 +1,6 @@
-/* Repeats an attempt that the network broke, with backoff, until it works or time is up. */
+/* Repeats an attempt that the network broke, with backoff, until it works or has got nowhere for
+ * the whole timeout. An attempt has no deadline of its own: only silence ends it, so a slow link is
+ * never late. */
 #pragma once
 
 #include "codec/source/source.h"
@@ -7,14 +9,26 @@
 struct retry {
     uint64_t timeout_ms;
     _Atomic uint64_t expired_at; /* When an attempt last used all its time; 0 after a success. */
+    _Atomic uint64_t held_until;
     _Atomic uint64_t retries;
     atomic_bool failing;
 };
 
-/* An attempt is repeated if it fails with ECONNRESET or ETIMEDOUT. Time running out is ETIMEDOUT.
- */
-int retry_run(struct retry *retry, int (*attempt)(void *context, struct error *), void *context,
+struct attempt {
+    void *context;
+    uint64_t silence_ms; /* How long to put up with a peer that sends nothing. */
+
+    /* What an attempt that fails may report. */
+    bool made_headway; /* It got something that the next one need not ask for again. */
+    bool peer_is_busy; /* The link works, and the same question may get a better answer. */
+};
+
+/* Repeats `run` while it fails with ECONNRESET or ETIMEDOUT, or finds the peer busy. Time running
+ * out is ETIMEDOUT. */
+int retry_run(struct retry *retry, int (*run)(struct attempt *, struct error *), void *context,
               struct error *err);
-/* How long one attempt should put up with a silent peer. */
+/* Starts no attempt on any thread for so long. One that cannot wait for that fails at once. */
+void retry_hold(struct retry *retry, uint64_t duration_ms);
+/* An attempt's `silence_ms` while all is well. */
 uint64_t retry_silence_ms(const struct retry *retry);
 int retry_describe(struct retry *retry, json_t *status, struct error *err);

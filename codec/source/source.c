@@ -97,6 +97,10 @@ int source_finish_read(struct source *source, struct loan *loan, void *out, size
 {
     for (size_t done = 0; done < size;) {
         uint8_t *to = (uint8_t *)out + done;
+        if (!loan->size && source->ops->fetch)
+            return source->ops->fetch(source,
+                                      &(struct landing){&to, size - done, size - done, 0, NULL},
+                                      offset + done, err);
         if (!loan->size)
             return source->ops->read(source, to, size - done, offset + done, err);
         if (loan->data)

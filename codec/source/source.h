@@ -4,6 +4,7 @@
 
 #include "codec/base/json.h"
 #include "codec/base/wait.h"
+#include "codec/source/landing.h"
 
 /* The most that a volume may address, so that offsets in bits fit an int64_t. */
 #define MAX_SOURCE_SIZE ((uint64_t)1 << 56)
@@ -37,9 +38,11 @@ struct backing {
     int fd; /* -1 if it is not to be had now. The caller closes a cache's, and borrows others. */
 };
 
-/* All but `close` are optional, though a source must be able to read what it does not lend. */
+/* All but `close` are optional, though a source must read or fetch what it does not lend. */
 struct source_ops {
     int (*read)(struct source *, void *out, size_t size, uint64_t offset, struct error *);
+    /* A slow source's read: fills all of the landing, and advances it as bytes arrive. */
+    int (*fetch)(struct source *, struct landing *, uint64_t offset, struct error *);
     /* Lends the start of the range, or nothing. */
     int (*lend)(struct source *, size_t size, uint64_t offset, struct loan *, struct error *);
     void (*reclaim)(struct source *, struct loan *);

@@ -72,7 +72,6 @@ static int send_item(struct connection *c, void *context, struct error *err)
     const struct upload *upload = context;
     uint32_t stream = client_new_streams(c, 1);
     c->silence_ms = max_u64(c->silence_ms, ACK_PATIENCE_MS);
-    interrupt_after(0);
     for (uint32_t index = upload->index; index < volume_item(upload->volume, upload->index)->end;
          index++) {
         const struct item *item = volume_item(upload->volume, index);

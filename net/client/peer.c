@@ -54,8 +54,6 @@ int client_receive_bytes(struct connection *c, uint32_t stream, uint64_t limit, 
         TRY(inflow_accept(c, &header, &inflow, &frame, err));
         uint8_t *to = grown ? bytes_grow(grown, frame.size) : fixed + frame.offset;
         TRY(to ? connection_read(c, to, frame.size, err) : fail_memory(err));
-        if (grown && frame.size)
-            interrupt_postpone();
     }
     return 0;
 }
@@ -139,9 +137,9 @@ struct call {
     void *context;
 };
 
-static int attempt(void *context, struct error *err)
+static int attempt(struct attempt *attempt, struct error *err)
 {
-    const struct call *call = context;
+    const struct call *call = attempt->context;
     AUTO(connection_free) struct connection *c = NULL;
     TRY(take_turn(call->peer, &c, err));
     int result = c ? 0 : connect_peer(call->peer, &c, err);
@@ -171,9 +169,7 @@ int peer_open(const char *url, const struct credentials *credentials, uint64_t t
     else if (credentials->psk_file || credentials->cert || credentials->ca)
         return fail(err, EINVAL, "keys and certificates need a hurrays:// address");
 
-    uint64_t before = interrupt_after(timeout_ms);
-    int result = attempt(&(struct call){.peer = peer}, err);
-    interrupt_after(before);
+    int result = attempt(&(struct attempt){.context = &(struct call){.peer = peer}}, err);
     *out = result ? NULL : TAKE(peer);
     return result;
 }

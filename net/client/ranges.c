@@ -98,7 +98,6 @@ static int read_batch(struct connection *c, struct reading *reading, struct erro
     TRY(confirm(c, ranges, pieces[0], err));
     *reading =
         (struct reading){ranges, reading->out + done, reading->size - done, reading->offset + done};
-    interrupt_postpone();
     return 0;
 }
 

@@ -72,9 +72,9 @@ struct reading {
 };
 
 /* If-Match saves the transfer, but not every server honours it, so the answer is compared too. */
-static int read_range(void *context, struct error *err)
+static int read_range(struct attempt *attempt, struct error *err)
 {
-    struct reading *reading = context;
+    struct reading *reading = attempt->context;
     const struct get *first = &reading->http->first;
     while (reading->missing.size) {
         struct get get = {reading->missing, *first->etag == '"' ? first->etag : NULL,
@@ -144,9 +144,9 @@ static int spool_piece(void *context, struct span piece, struct error *err)
     return 0;
 }
 
-static int make_contact(void *context, struct error *err)
+static int make_contact(struct attempt *attempt, struct error *err)
 {
-    struct first_contact *contact = context;
+    struct first_contact *contact = attempt->context;
     struct get *first = &contact->http->first;
     uint8_t byte;
     contact->size = 0;

@@ -22,7 +22,6 @@ static int take_body(struct transfer *t, struct span piece)
         if (!get->take_whole)
             return fail(t->err, EIO, "the server has stopped honouring ranges");
         get->received += piece.size;
-        interrupt_postpone();
         return get->take_whole(get->context, piece, t->err);
     }
     if (get->status != 206) {

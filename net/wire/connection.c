@@ -144,7 +144,6 @@ int connection_read_to_file(struct connection *c, uint64_t size, int fd, uint64_
     for (uint64_t done = 0, moved; done < size; done += moved) {
         moved = min_u64(size - done, sizeof piece);
         TRY(connection_read(c, piece, moved, err));
-        interrupt_postpone();
         /* After a failed write the rest is still read, so that the next message can be found. */
         result = result ? result : write_at(fd, span_at(piece, moved), offset + done, err);
     }
@@ -181,10 +180,10 @@ int connection_write_range(struct connection *c, struct source *source, uint64_t
 void connection_linger(struct connection *c)
 {
     struct error ignored;
-    uint64_t before = interrupt_after(LINGER_MS);
+    uint64_t deadline = clock_ms() + LINGER_MS;
+    c->silence_ms = LINGER_MS;
     if (connection_flush(c, &ignored) == 0 && shutdown(c->fd, SHUT_WR) == 0)
-        while (wait_fd(c->fd, POLLIN, UINT64_MAX, &ignored) == 0 &&
+        while (wait_fd(c->fd, POLLIN, deadline, &ignored) == 0 &&
                recv(c->fd, c->in, sizeof c->in, 0) > 0)
             continue;
-    interrupt_after(before);
 }
