@@ -2,19 +2,17 @@
 
 import argparse
 import contextlib
-import dataclasses
-import json
 import os
 import tempfile
 
 from tests.bench import formats, local, remote, report, scale
-from tests.bench.rig import Rig, Row
-from tests.support.harness import BUILD
+from tests.bench.rig import Rig
 from tests.support.servers import SEARCH_PATH
 
 PARTS = [local.reads, local.rereads, local.touches, local.page_cache]
 PARTS += [scale.many, scale.directory, scale.growth, scale.terabyte]
-PARTS += [formats.pack, formats.views, formats.gpt2, formats.zstd, remote.level3, remote.s3]
+PARTS += [formats.pack, formats.views, formats.gpt2, formats.zstd]
+PARTS += [remote.level3, remote.latency, remote.cached, remote.traffic, remote.crowd, remote.s3]
 NAMES = [part.__name__ for part in PARTS]
 
 
@@ -23,9 +21,7 @@ def main():
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(NAMES)}; default: all")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--folder", default="/var/tmp", help="on the disk to measure; needs 20 GiB")
-    parser.add_argument(
-        "--publish", action="store_true", help="put each part's latest results in docs/"
-    )
+    parser.add_argument("--publish", action="store_true", help="replace these parts' rows in docs/")
     arguments = parser.parse_args()
     if set(arguments.parts) - set(NAMES) or os.geteuid() != 0:
         parser.error("needs root, and parts that exist")
@@ -38,11 +34,8 @@ def main():
                 contextlib.chdir(folder),
             ):
                 part(rig)
-            rows = [dataclasses.asdict(row) for row in rig.rows]
-            (BUILD / f"bench-{part.__name__}.json").write_text(json.dumps(rows))
-    if arguments.publish:
-        saved = [json.loads((BUILD / f"bench-{name}.json").read_text()) for name in NAMES]
-        report.publish([Row(**row) for rows in saved for row in rows], arguments.runs)
+            if arguments.publish:
+                report.publish(part.__name__, rig, NAMES)
 
 
 main()

@@ -11,6 +11,7 @@ from pathlib import Path
 from tests.bench.rig import (
     GIB,
     best_of,
+    cache_files,
     hurray_mount,
     hurray_server,
     mounted_by,
@@ -212,7 +213,7 @@ def page_cache(rig):
             with hurray_mount(source, f"io={io}") as mount:
                 note(f"{io}, {form}", mount, name, lambda: ["source"])
     with hurray_server("source") as port, hurray_mount(f"hurray://127.0.0.1:{port}") as mount:
-        note("remote", mount, "t.bin", lambda: Path("cache").glob("*/*/at-*"))
+        note("remote", mount, "t.bin", cache_files)
     shutil.rmtree("cache")
     hurray("pack", "source", "--zstd=1", "-o", "packed")
     evict("packed")

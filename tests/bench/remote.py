@@ -1,14 +1,18 @@
 """Level 3 and S3, on loopback."""
 
+import hashlib
 import os
 import shutil
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from tests.bench.rig import (
     GIB,
+    best_of,
+    cache_files,
     hurray_mount,
     hurray_server,
     mounted_by,
@@ -20,8 +24,18 @@ from tests.bench.rig import (
     write_tensor,
 )
 from tests.support import servers, wire
-from tests.support.harness import MIB, read_at
+from tests.support.harness import MIB, evict, memory_of, noise, read_at
 from tests.support.proxy import Proxy
+
+
+def write_sources():
+    """The same tensor as `data` and as `container`. Gives its CRC."""
+    write_tensor("container", wire.container_pieces)
+    return work_on(write_tensor("data", None))[1]
+
+
+def url_of(port):
+    return f"hurray://127.0.0.1:{port}"
 
 
 def clear():
@@ -54,68 +68,121 @@ def tcp_copy(source):
         return GIB / timed(receive) / 1e9
 
 
-def cold_read(opened, name, crc, source=None):
+def cold_read(opened, name, crc, source=None, work="read"):
     clear()
     if source:
         work_on(source)  # The server's side is warm, for everyone.
     with opened() as folder:
         warm_memory()
-        return speed(folder / name, crc)
+        return speed(folder / name, crc, work)
+
+
+def cold_level3(url, crc, work="read"):
+    return cold_read(partial(hurray_mount, url), "t.bin", crc, "container", work)
 
 
 def level3(rig):
-    data, _ = write_tensor("data", None), write_tensor("container", wire.container_pieces)
-    crc = work_on(data)[1]
+    crc, here = write_sources(), Path.cwd()
     Path("ssh").write_text("#!/bin/sh\nexec /usr/lib/openssh/sftp-server\n")
     Path("ssh").chmod(0o755)
-    sshfs = partial(
-        mounted_by, "sshfs", f"localhost:{Path.cwd()}", "mnt", "-o", f"ssh_command={Path.cwd()}/ssh"
-    )
-    with hurray_server("container") as port, Proxy(port, delay=0.02) as far, Proxy(port) as counted:
-        near = partial(hurray_mount, f"hurray://127.0.0.1:{port}")
-        subjects = {"far": partial(hurray_mount, far.url), "near": near}
-        subjects = {
-            name: partial(cold_read, opened, "t.bin", crc, "container")
-            for name, opened in subjects.items()
-        }
-        got = rig.interleave(
-            subjects
-            | {
-                "copy": partial(tcp_copy, data),
-                "sshfs": partial(cold_read, sshfs, "data", crc, data),
-            }
-        )
-        rig.add("cold read over Level 3", got["near"], "a TCP copy", got["copy"], "GB/s", 0.7)
-        rig.add("cold read over Level 3", got["near"], "sshfs without ssh", got["sshfs"], "GB/s")
-        rig.add("the same, with 20 ms of round trip", got["far"], "none", got["near"], "GB/s")
-
-        def warm(path):
-            work_on(path)
-            return warm_speed(path, crc, "read")
-
-        cold_read(near, "t.bin", crc)
-        with near() as mount:
+    sshfs = partial(mounted_by, "sshfs", f"localhost:{here}", "mnt", f"-ossh_command={here}/ssh")
+    with hurray_server("container") as port:
+        for work in "read", "mmap":
             got = rig.interleave(
-                {"cached": partial(warm, mount / "t.bin"), "file": partial(warm, data)}
+                {
+                    "ours": partial(cold_level3, url_of(port), crc, work),
+                    "a TCP copy": partial(tcp_copy, "data"),
+                    "sshfs without ssh": partial(cold_read, sshfs, "data", crc, "data", work),
+                }
             )
-        rig.add("cached read over Level 3", got["cached"], "a local file", got["file"], "GB/s", 0.9)
+            for peer, target in ("a TCP copy", 0.9), ("sshfs without ssh", 2):
+                rig.add(f"cold {work} over Level 3", got["ours"], peer, got[peer], "GB/s", target)
+
+
+def latency(rig):
+    """The target is against the same proxy without a delay, so that only the delay counts."""
+    crc = write_sources()
+    with hurray_server("container") as port, Proxy(port, delay=0.02) as far, Proxy(port) as near:
+        urls = {"far": far.url, "none": near.url, "none, and no proxy": url_of(port)}
+        for work in "read", "mmap":
+            got = rig.interleave(
+                {name: partial(cold_level3, url, crc, work) for name, url in urls.items()}
+            )
+            title = f"cold {work} with 20 ms of round trip"
+            for peer, target in ("none", 0.8), ("none, and no proxy", None):
+                rig.add(title, got["far"], peer, got[peer], "GB/s", target)
+
+
+def cached(rig):
+    """Mounts whose disk cache an earlier mount has filled."""
+
+    def cold(path, files):
+        evict(*files)
+        warm_memory()
+        return speed(path, crc)
+
+    def warm(path):
+        work_on(path)
+        return warm_speed(path, crc, "read")
+
+    def remount():
+        with hurray_mount(proxy.url) as mount:
+            return cold(mount / "t.bin", cache_files())
+
+    crc = write_sources()
+    with hurray_server("container") as port, Proxy(port) as proxy:
+        cold_level3(proxy.url, crc)
+        filled = proxy.bytes
+        got = rig.interleave({"ours": remount, "file": partial(cold, "data", ["data"])})
+        work = "cold read of a full cache, remounted"
+        rig.add(work, got["ours"], "a local file", got["file"], "GB/s", 0.75)
+        with hurray_mount(proxy.url) as mount:
+            got = rig.interleave(
+                {"ours": partial(warm, mount / "t.bin"), "file": partial(warm, "data")}
+            )
+        rig.add("cached read over Level 3", got["ours"], "a local file", got["file"], "GB/s", 0.9)
+        assert proxy.bytes - filled < MIB, "the cache was not full"
+
+
+def traffic(rig):
+    write_sources()
+    middle = GIB // 2 + 5, 4096
+    with hurray_server("container") as port, Proxy(port) as proxy, hurray_mount(proxy.url) as mount:
+        assert read_at(mount / "t.bin", *middle) == read_at("data", *middle)
+    moved = [proxy.bytes / MIB]
+    rig.add("moved to read 4 KiB over Level 3", moved, "the allowance", [4], "MiB", 1, True)
+
+
+def crowd(rig):
+    """Each reader has a remote file of its own, and all start at once."""
+    count, digests = 64, []
+    start = threading.Barrier(count)
+
+    def digest_of(path):
+        start.wait()
+        with open(path, "rb") as file:
+            return hashlib.file_digest(file, "sha1").digest()
+
+    def peak():
         clear()
-        with hurray_mount(counted.url) as mount:
-            assert read_at(mount / "t.bin", GIB // 2 + 5, 4096) == read_at(data, GIB // 2 + 5, 4096)
-        rig.add(
-            "moved to read 4 KiB over Level 3",
-            [counted.bytes / MIB],
-            "the allowance",
-            [4],
-            "MiB",
-            1,
-            True,
-        )
+        with hurray_mount(url_of(port)) as mount, ThreadPoolExecutor(count) as pool:
+            paths = [mount / f"{number}/t.bin" for number in range(count)]
+            assert list(pool.map(digest_of, paths)) == digests
+            return memory_of(mount.pid, "VmHWM") / MIB
+
+    os.mkdir("served")
+    for number in range(count):
+        data = noise(32 * MIB, number)
+        digests.append(hashlib.sha1(data.data).digest())
+        Path(f"served/{number}.hry").write_bytes(wire.container([wire.dense(data, "t")]))
+    with hurray_server("served") as port:
+        peaks = [peak() for _ in range(rig.runs)]
+    work = f"peak memory, {count} readers of {count} remote files"
+    rig.add(work, peaks, "the allowance", [256], "MiB", 1, True)
 
 
 def s3(rig):
-    crc = work_on(write_tensor("data", None))[1]
-    write_tensor("container", wire.container_pieces)
+    crc = write_sources()
     with servers.s3(Path("s3").absolute()) as endpoint:
         for name in "data", "container":
             servers.s3_put(endpoint, f"models/{name}", name)
@@ -144,5 +211,4 @@ def s3(rig):
                 "s3fs": partial(cold_read, partial(mounted_by, *s3fs), "data", crc),
             }
         )
-    for peer in "rclone mount", "s3fs":
-        rig.add("cold read from S3", got["ours"], peer, got[peer], "GB/s", 1)
+    rig.add("cold read from S3", got["ours"], *best_of(got, ["rclone mount", "s3fs"]), "GB/s", 1.3)

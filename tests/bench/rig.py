@@ -166,5 +166,10 @@ def hurray_server(source):
                 server.terminate()
 
 
+def cache_files():
+    """All that hurray_mount() has cached."""
+    return [path for path in Path("cache").rglob("*") if path.is_file()]
+
+
 def squash(folder, image):
     run("mksquashfs", folder, image, *"-quiet -no-duplicates -noI -noD -noF -b 1M".split())
