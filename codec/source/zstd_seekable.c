@@ -93,9 +93,8 @@ static int decode(struct seekable *seekable, const struct block *block, void *ou
     if (inflate_frame(seekable, bytes_span(&stored), out, block->size, err) != 0)
         return fail_within(err, "zstd frame %zu at byte %" PRIu64, block->number,
                            frame->stored_start);
-    REQUIRE(!seekable->table.has_checksums ||
-                (uint32_t)XXH64(out, block->size, 0) == frame->checksum,
-            err, "zstd frame %zu does not match its checksum in the seek table", block->number);
+    REQUIRE(!frame->has_checksum || (uint32_t)XXH64(out, block->size, 0) == frame->checksum, err,
+            "zstd frame %zu does not match its checksum in the seek table", block->number);
     return 0;
 }
 

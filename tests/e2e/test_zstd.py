@@ -15,6 +15,7 @@ from tests.support.harness import (
     check_tree,
     check_values,
     hurray,
+    noise,
     read_at,
     refusal,
     run,
@@ -119,3 +120,69 @@ def test_what_cannot_be_decompressed_leaves_nothing(save, big):
     for words, content in [*cases, ("not a Hurray", run("zstd", input=b"some text").stdout)]:
         assert words in refusal(HURRAY, "ls", save(content), "--cache-size", "8M")
     assert [path for path in Path("cache").rglob("*") if path.is_file()] == []
+
+
+def seekable(*contents, checksums=False):
+    """A frame for each content, from zstd itself, and a table."""
+    frames = [run("zstd", "-c", input=content).stdout for content in contents]
+    entries = b"".join(
+        struct.pack("<II", len(frame), len(content)) + frame[-4:] * checksums
+        for frame, content in zip(frames, contents, strict=True)
+    )
+    footer = struct.pack("<IBI", len(frames), 0x80 * checksums, 0x8F92EAB1)
+    return b"".join([*frames, struct.pack("<II", 0x184D2A5E, len(entries) + 9), entries, footer])
+
+
+def test_joined_files_are_seekable(mount, save, items, big):
+    parts = [wire.stream(items[:20]), wire.stream([big]), wire.stream(items[20:])]
+    pack = "pack", "-", "--stream", "--zstd", "-o", "-"
+    mounted = mount(save(b"".join(hurray(*pack, input=part) for part in parts)))
+    assert mounted.status()["zstd"]["bytes_decoded"] < 4 * MIB and mounted.said == ""
+    check_tree(mounted.path, [*items[:20], wire.dense(noise(big.shape[0])), *items[20:]])
+
+
+def test_files_may_be_joined_anywhere_and_differ_in_checksums(mount, save, big):
+    whole = wire.container([big])
+    first = seekable(whole[:10], whole[10:MIB], checksums=True)
+    second = seekable(whole[MIB : 9 * MIB + 1], b"")
+    third = seekable(whole[9 * MIB + 1 :], checksums=True)
+    rest = second + seekable() + third + seekable()
+    mounted = mount(save(seekable() + first + rest))
+    check_file(mounted / "big.bin", big.buffers[0])
+    assert mounted.status()["zstd"]["bytes_decoded"] == len(whole)
+    damaged = first[:-10] + bytes([first[-10] ^ 1]) + first[-9:]
+    assert "frame 1 does not match its checksum" in refusal(HURRAY, "verify", save(damaged + rest))
+
+
+@pytest.mark.parametrize(
+    ("at", "change", "words"),
+    [
+        (-9, 2**25 - 2, "over the limit"),
+        (-9, 2**20, "do not fit"),
+        (-9, 1, "does not start"),
+        (-17, 2**31, "do not add up"),
+        (-17, 1, "do not add up"),
+        (-17, -1, "do not add up"),
+    ],
+)
+def test_a_bad_table_between_good_ones(at, change, words, save):
+    good = seekable(wire.stream([wire.dense(noise(100))]))
+    bad = bytearray(good)
+    struct.pack_into("<I", bad, at, struct.unpack_from("<I", good, at)[0] + change)
+    said = refusal(HURRAY, "ls", save(good + bad + good))
+    assert "bad zstd seek table" in said and words in said
+
+
+def test_joined_files_that_cannot_be_sought_are_decompressed_once(mount, save):
+    tensor = wire.dense(noise(100))
+    part, plain = seekable(wire.stream([tensor])), run("zstd", input=wire.stream([tensor])).stdout
+    for parts, is_seekable in (
+        ([part] * 4096, True),
+        ([part] * 4097, False),
+        ([plain, part], False),
+        ([part, plain, part], False),
+    ):
+        mounted = mount(save(b"".join(parts)))
+        assert ("not seekable" not in mounted.said) == is_seekable
+        assert len(mounted.names()) == 2 * len(parts)
+        check_file(mounted / f"{len(parts) - 1:06d}.bin", tensor.buffers[0])

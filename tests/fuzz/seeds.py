@@ -103,6 +103,8 @@ def seeds(build):
     items = [item for item in items if len(wire.stream([item])) < 3000]
     streams = [wire.stream([item]) for item in items]
     lines = hurray(build, "ls", "--json", "-", given=b"".join(streams)).splitlines()
+    pack = "pack", "-", "--stream", "--zstd", "-o", "-"
+    packed = [hurray(build, *pack, given=stream) for stream in streams[:8]]
     kv = {"a": "b", "n": [1, 2], "f": 0.5, "file:x/y": b"z"}
     return {
         "descriptor": [tensor.descriptor() for item in items for tensor in item.walk()],
@@ -113,10 +115,7 @@ def seeds(build):
         "npy": npy_seeds(),
         "folder": folder_seeds(),
         "fold": fold_seeds(),
-        "seek_table": [
-            hurray(build, "pack", "-", "--stream", "--zstd", "-o", "-", given=s)
-            for s in streams[:8]
-        ],
+        "seek_table": [*packed, b"".join(packed[:3])],
         "server": [client_script(item) for item in items[:30]],
         "client": [b"\0" + peer.item_messages(1, item) for item in items[:20]]
         + [listing_script(item) for item in items[:20]],

@@ -1,6 +1,15 @@
 #include "codec/source/zstd.h"
 #include "tests/fuzz/fuzz.h"
 
+/* Every frame lies in the file, after the one before it, and one with content has bytes. */
+static void check_frames(const struct seek_table *table, size_t file_size)
+{
+    for (const struct frame *frame = table->frames; frame < table->frames + table->count; frame++)
+        if (frame[1].start < frame->start || frame[1].stored_start > file_size ||
+            frame[1].stored_start < frame->stored_start + (frame[1].start > frame->start))
+            abort();
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO(source_close) struct source *source = NULL;
@@ -13,6 +22,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         free(table.frames);
         return 0;
     }
+    check_frames(&table, size);
     if (seekable_source_wrap(&source, &table, &err) != 0)
         abort();
     size_t sample = min_u64(source->size, 64 * KIB);
