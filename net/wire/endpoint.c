@@ -1,5 +1,6 @@
 #include "net/wire/endpoint.h"
 
+#include <fcntl.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <poll.h>
@@ -12,6 +13,8 @@
 #include "codec/volume/stem.h"
 
 #define SOCKET_TYPE (SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC)
+
+enum { MAX_SOCKET_NAME = 80 }; /* In a long path. It fits an address after any /proc/self/fd/N/. */
 
 DEFINE_AUTO(freeaddrinfo)
 
@@ -46,6 +49,22 @@ static int parse_authority(struct span authority, struct endpoint *out, struct e
     return 0;
 }
 
+/* Makes it absolute, since a daemon leaves its working directory and connects again later. */
+static int anchor_socket(struct endpoint *endpoint, struct error *err)
+{
+    char folder[PATH_MAX];
+    char path[PATH_MAX];
+    if (!*endpoint->path)
+        return fail(err, EINVAL, "the address must be hurray+unix://PATH");
+    if (*endpoint->path == '/')
+        return 0;
+    if (!getcwd(folder, sizeof folder))
+        return fail_errno(err, "cannot find the working directory");
+    TRY(path_format(path, err, "%s/%s", folder[1] ? folder : "", endpoint->path));
+    memcpy(endpoint->path, path, strlen(path) + 1);
+    return 0;
+}
+
 int endpoint_parse(const char *url, struct endpoint *out, struct error *err)
 {
     struct span rest = span_of(url);
@@ -56,11 +75,10 @@ int endpoint_parse(const char *url, struct endpoint *out, struct error *err)
         TRY(parse_authority(span_split(&rest, '/'), out, err));
     while (span_ends_with(rest, "/"))
         rest.size--;
-    if (rest.size >=
-        (out->unix_socket ? sizeof((struct sockaddr_un){0}).sun_path : sizeof out->path))
+    if (rest.size >= sizeof out->path)
         return fail(err, ENAMETOOLONG, "the path in the address is too long");
     stem_decode(rest, (uint8_t *)out->path);
-    return 0;
+    return out->unix_socket ? anchor_socket(out, err) : 0;
 }
 
 /* Makes a Unix socket look like the one result of a name lookup. */
@@ -68,18 +86,39 @@ struct addresses {
     struct addrinfo *first, *resolved;
     struct addrinfo local;
     struct sockaddr_un path;
+    int folder; /* Open while `path` leads through it, or -1. */
 };
 
 static void addresses_free(struct addresses *addresses)
 {
     freeaddrinfo_at_exit(&addresses->resolved);
+    close_at_exit(&addresses->folder);
+}
+
+/* An address holds only 107 bytes, so a longer path is reached through its open folder. */
+static int address_socket(const char *path, struct addresses *out, struct error *err)
+{
+    const size_t room = sizeof out->path.sun_path;
+    const char *name = path_basename(path);
+    char folder[PATH_MAX];
+    out->path.sun_family = AF_UNIX;
+    if ((size_t)snprintf(out->path.sun_path, room, "%s", path) < room)
+        return 0;
+    if (strlen(name) > MAX_SOCKET_NAME)
+        return fail(err, ENAMETOOLONG, "the socket's name is longer than the limit of %d bytes",
+                    MAX_SOCKET_NAME);
+    TRY(path_format(folder, err, "%.*s", (int)(name - path), path));
+    out->folder = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (out->folder < 0)
+        return fail(err, ECONNRESET, "cannot open the socket's folder: %s", strerror(errno));
+    snprintf(out->path.sun_path, room, "/proc/self/fd/%d/%.*s", out->folder, MAX_SOCKET_NAME, name);
+    return 0;
 }
 
 static int resolve(const struct endpoint *endpoint, struct addresses *out, struct error *err)
 {
     if (endpoint->unix_socket) {
-        out->path.sun_family = AF_UNIX;
-        memcpy(out->path.sun_path, endpoint->path, sizeof out->path.sun_path - 1);
+        TRY(address_socket(endpoint->path, out, err));
         out->local = (struct addrinfo){.ai_family = AF_UNIX,
                                        .ai_addr = (struct sockaddr *)&out->path,
                                        .ai_addrlen = sizeof out->path};
@@ -113,7 +152,7 @@ static int connect_to(const struct addrinfo *address, uint64_t timeout_ms, int *
 int endpoint_connect(const struct endpoint *endpoint, uint64_t timeout_ms, int *fd,
                      struct error *err)
 {
-    __attribute__((cleanup(addresses_free))) struct addresses addresses = {0};
+    __attribute__((cleanup(addresses_free))) struct addresses addresses = {.folder = -1};
     TRY(resolve(endpoint, &addresses, err));
     for (const struct addrinfo *address = addresses.first; address; address = address->ai_next)
         if (connect_to(address, timeout_ms, fd, err) == 0)
@@ -143,7 +182,7 @@ static void remove_dead_socket(const char *path, const struct addrinfo *address)
 
 int endpoint_listen(struct endpoint *endpoint, bool may_be_public, int *fd, struct error *err)
 {
-    __attribute__((cleanup(addresses_free))) struct addresses addresses = {0};
+    __attribute__((cleanup(addresses_free))) struct addresses addresses = {.folder = -1};
     TRY(resolve(endpoint, &addresses, err));
     const struct addrinfo *address = addresses.first;
     if (!may_be_public && !is_local(address))

@@ -8,11 +8,13 @@
 struct endpoint {
     bool tls, unix_socket;
     char host[256], port[8];
-    char path[PATH_MAX]; /* Of the socket, or on the server without slashes around it. */
+    char path[PATH_MAX]; /* Of the socket and absolute, or on the server without slashes around it.
+                          */
 };
 
 bool is_level3_url(const char *text);
-/* hurray://HOST[:PORT][/PATH], hurrays://... or hurray+unix:///SOCKET */
+/* hurray://HOST[:PORT][/PATH], hurrays://... or hurray+unix://PATH. A relative PATH starts at
+ * the working directory of now. */
 int endpoint_parse(const char *url, struct endpoint *out, struct error *err);
 
 /* Both give non-blocking sockets. A peer that cannot be reached is ECONNRESET or ETIMEDOUT. */

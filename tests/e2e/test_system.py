@@ -17,6 +17,7 @@ from tests.support.harness import (
     MOUNT,
     Mount,
     check_file,
+    hurray,
     is_mounted,
     need_root,
     privately,
@@ -198,3 +199,33 @@ def test_a_user_without_privilege(io, fuse, public, big):
     status = json.loads(result.stdout[big.shape[0] :])
     assert status["data_path"] == io.replace("auto", "direct")
     assert ("CAP_SYS_ADMIN" if io == "auto" else f"io={io}") in status["data_path_reason"]
+
+
+@pytest.mark.parametrize("folder", ["near", "far" * 70], ids=["short", "long"])
+def test_a_relative_socket_is_found_again_after_detaching(folder, mount, serve, save, big):
+    """The long path does not fit a socket address. The second server removes a dead socket."""
+    source, url = save(wire.container([big]), f"{folder}/source"), "hurray+unix://a%20socket"
+    server = serve(source, listen=url, cwd=folder)
+    mounted = mount(url, "timeout=5", cwd=folder)
+    server.kill()
+    server.wait()
+    server = serve(source, listen=url, cwd=folder)
+    check_file(mounted / "big.bin", big.buffers[0])
+    assert Path(folder, "a socket").is_socket()
+    server.terminate()
+    assert server.wait(60) == 0 and os.listdir(folder) == ["source"]
+
+
+def test_a_socket_that_cannot_be_named(serve, source):
+    folder = Path("far" * 70)
+    folder.mkdir()
+    longest = f"hurray+unix://{folder}/{'s' * 80}"
+    serve(source, listen=longest)
+    assert hurray("get", longest, "t", "-o", "-") == wire.stream([TENSOR])
+    for url, status, words in (
+        (longest + "s", 1, "limit of 80 bytes"),
+        (f"hurray+unix://{folder}/missing/s", 1, "folder: No such file"),
+        ("hurray+unix://", 2, "must be hurray+unix://PATH"),
+    ):
+        assert words in refusal(HURRAY, "ls", url, "--timeout=1", status=status)
+        assert words in refusal(HURRAY, "serve", source, "--listen", url, status=status)
