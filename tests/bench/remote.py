@@ -166,7 +166,7 @@ def crowd(rig):
     def peak():
         clear()
         with hurray_mount(url_of(port)) as mount, ThreadPoolExecutor(count) as pool:
-            paths = [mount / f"{number}/t.bin" for number in range(count)]
+            paths = [mount / f"{number}.hry/t.bin" for number in range(count)]
             assert list(pool.map(digest_of, paths)) == digests
             return memory_of(mount.pid, "VmHWM") / MIB
 
