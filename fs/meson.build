@@ -11,6 +11,7 @@ commands_lib = static_library(
         'system/daemon.c',
         'system/service.c',
         'system/settings.c',
+        'system/threads.c',
     ),
     dependencies: commands_needs,
     include_directories: root,

@@ -50,9 +50,10 @@ int values_find_stored(struct values *values, uint32_t index, uint8_t order, str
     if (d->layout > LAYOUT_STRIDED)
         return 0;
 
-    struct addressing plan;
-    addressing_plan(d, &plan);
-    *found = addressing_is_dense(&plan, order);
+    AUTO(free) struct addressing *plan = NULL; /* Too large for each level of a recursion. */
+    NEW_RAW(plan, 1, err);
+    addressing_plan(d, plan);
+    *found = addressing_is_dense(plan, order);
     struct slice range = volume_buffer(tensor->volume, tensor->item, 0);
     range.offset += d->byte_offset;
     range.size = packed_size(descriptor_element_bits(d), descriptor_elements(d));

@@ -6,6 +6,7 @@
 #include "codec/base/text.h"
 #include "codec/base/wait.h"
 #include "fs/erofs/hidden.h"
+#include "fs/system/threads.h"
 #include "fs/system/tuning.h"
 
 /* A thread for each request in flight, so that none waits behind one that waits for a server. */
@@ -26,7 +27,7 @@ struct device {
 
     pthread_mutex_t mutex;
     struct worker workers[MAX_WORKERS];
-    size_t worker_count;
+    unsigned worker_count, most_workers;
     atomic_size_t idle_count;
     struct error no_worker; /* Nobody is told: with fewer threads, requests queue. */
     bool closing;
@@ -34,8 +35,8 @@ struct device {
 
 static void on_init(void *user_data, struct fuse_conn_info *connection)
 {
-    (void)user_data;
-    tune_connection(connection, MAX_WORKERS);
+    const struct device *device = user_data;
+    tune_connection(connection, device->most_workers);
 }
 
 static void on_getattr(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
@@ -78,7 +79,7 @@ static void *work(void *argument);
 static int add_worker(struct device *device, struct error *err)
 {
     LOCK(&device->mutex);
-    if (device->closing || device->worker_count == MAX_WORKERS)
+    if (device->closing || device->worker_count == device->most_workers)
         return 0;
     struct worker *worker = &device->workers[device->worker_count];
     worker->device = device;
@@ -141,6 +142,7 @@ int device_new(uint64_t size, struct device_reader reader, struct device **out, 
     device->size = size;
     device->reader = reader;
     device->root = -1;
+    device->most_workers = threads_affordable(MAX_WORKERS);
     pthread_mutex_init(&device->mutex, NULL);
     TRY(mount_device(device, connection, err));
 

@@ -7,6 +7,7 @@
 
 #include "fs/system/readahead.h"
 #include "fs/system/service.h"
+#include "fs/system/threads.h"
 
 /* Reads may wait for a server, and a listing must find a thread all the same. */
 enum { MAX_THREADS = 1024, IDLE_THREADS = 32 };
@@ -69,7 +70,7 @@ static int answer_init(struct fuse_session *session, struct error *err)
 static int run_loop(struct fuse_session *session, struct fuse_loop_config *config,
                     struct error *err)
 {
-    fuse_loop_cfg_set_max_threads(config, MAX_THREADS);
+    fuse_loop_cfg_set_max_threads(config, threads_affordable(MAX_THREADS));
     fuse_loop_cfg_set_idle_threads(config, IDLE_THREADS);
     errno = -fuse_session_loop_mt(session, config); /* Or the number of the signal that ended it. */
     return errno > 0 ? fail_errno(err, "the FUSE session failed") : 0;

@@ -3,9 +3,10 @@
 #include <assert.h>
 #include <fcntl.h>
 #include <getopt.h>
-#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
+
+#include "fs/system/threads.h"
 
 enum { FIRST_LONG_FLAG = 256 };
 
@@ -145,7 +146,5 @@ void program_begin(void)
             _exit(EXIT_FAILURE);
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
-    /* Any thread may fill a cache of blocks, and each arena would keep up to a cacheful for reuse.
-     */
-    mallopt(M_ARENA_MAX, 1);
+    threads_make_small();
 }

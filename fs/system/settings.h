@@ -41,5 +41,5 @@ int fail_flag(int flag, char **argv, struct error *err);
 /* Prints "program: subject: text" as one line. `subject` is a location, or NULL. */
 void report(const char *subject, const char *text);
 /* Opens any of the three standard descriptors that is closed, ignores the signals that a failed
- * write would raise, and gives all threads one heap. */
+ * write would raise, and makes threads small. */
 void program_begin(void);

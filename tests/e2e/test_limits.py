@@ -1,17 +1,23 @@
 """Each stated limit, just under and just over, with memory and time capped."""
 
+import mmap
+import os
 import resource
 import struct
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.support import wire
-from tests.support.harness import HURRAY, MIB, refusal, run
+from tests.support.harness import HURRAY, MIB, hurray, memory_of, noise, refusal, run, wait_until
+from tests.support.proxy import Proxy
 
 pytestmark = pytest.mark.plain_build
 BYTE = wire.dense(np.int8([1]))
+ADDRESS_SPACE = 1_000_000 * 1024  # ulimit -v 1000000
 
 
 def capped(memory):
@@ -110,3 +116,81 @@ def test_pack_needs_little_memory_for_a_large_tensor(flags, tmp_path):
     source = wire.write_sparse(tmp_path / "large", [header, 1 << 30])
     timed = run("/usr/bin/time", "-f", "%M", HURRAY, "pack", source, "-o", "/dev/null", *flags)
     assert int(timed.stderr) < 64 * 1024
+
+
+def limit_address_space():
+    resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE, ADDRESS_SPACE))
+
+
+def check_crowd(mounted, content, meanwhile=lambda readers: None):
+    """A thousand threads read a piece each at once, and most of them past the page cache. A daemon
+    that fills its address space may survive by luck, so it must have left some."""
+    count, size, path = 1000, 64 * 1024, mounted / "000000.bin"
+    start, readers = threading.Barrier(count + 1, timeout=100), []
+
+    def is_right(number):
+        readers.append(threading.get_native_id())
+        with mmap.mmap(-1, size) as piece:
+            start.wait()
+            got = os.preadv((uncached if number % 4 else cached).fileno(), [piece], number * size)
+            return piece[:got] == content[number * size : (number + 1) * size]
+
+    with (
+        open(path, "rb") as cached,
+        open(os.open(path, os.O_DIRECT), "rb") as uncached,
+        ThreadPoolExecutor(count) as pool,
+    ):
+        results = pool.map(is_right, range(count))
+        start.wait()
+        meanwhile(readers)
+        assert all(results)
+    assert mounted.status()["errors"] == []
+    assert memory_of(mounted.pid, "VmPeak") < ADDRESS_SPACE - 64 * MIB
+
+
+@pytest.mark.parametrize("flags", [[], ["--zstd"]], ids=["plain", "zstd"])
+def test_a_crowd_in_a_small_address_space(flags, mount, save):
+    tensor = wire.dense(noise(64 * MIB))
+    hurray("pack", save(wire.stream([tensor])), "--stream", "-o", "packed", *flags)
+    check_crowd(mount("packed", preexec_fn=limit_address_space), tensor.buffers[0])
+
+
+@pytest.mark.parametrize("io", ["auto", "splice"])
+def test_a_crowd_that_waits_for_a_server_in_a_small_address_space(io, mount, serve, save):
+    def is_reading(reader):
+        return "futex" not in Path(f"/proc/self/task/{reader}/wchan").read_text()
+
+    def resume_once_all_wait(readers):
+        try:
+            wait_until(lambda: all(map(is_reading, readers)))
+        finally:
+            proxy.flowing.set()
+
+    tensor = wire.dense(noise(64 * MIB))
+    server = serve(save(wire.stream([tensor])), preexec_fn=limit_address_space)
+    with Proxy(server.port) as proxy:
+        mounted = mount(proxy.url, f"io={io}", "timeout=120", preexec_fn=limit_address_space)
+        proxy.flowing.clear()
+        check_crowd(mounted, tensor.buffers[0], resume_once_all_wait)
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_the_deepest_input_fits_the_stack_of_a_thread(is_remote, mount, serve, save):
+    """What lies in a directory is opened, like every view, by a thread that answers a request."""
+
+    def nested(item):
+        for _ in range(256):
+            item.shard = [2], [0]
+            item = wire.composite("partition", [item], item.dtype, [2])
+        return wire.stream([item])
+
+    save(nested(wire.dense(np.uint8([1, 2]))), "folder/stored.hry")
+    save(nested(wire.Tensor("uint4", [2], [b"\x21"])), "folder/computed.hry")
+    header = (
+        '{"000000":{"dtype":"U8","shape":[2],"data_offsets":[0,2],"x":' + "[" * 2040 + "]" * 2040
+    )
+    save(wire.counted("Q", header + "}}") + b"\1\2", "folder/json.safetensors")
+    source = serve("folder", "--max-depth=256").url if is_remote else "folder"
+    mounted = mount(source, "max_depth=256")
+    for name in "stored.hry", "computed.hry", "json.safetensors":
+        assert np.load(mounted / f"{name}/.views/npy/000000.npy").tolist() == [1, 2]
