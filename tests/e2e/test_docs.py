@@ -1,5 +1,6 @@
 """The manual says what is so."""
 
+import json
 import re
 from pathlib import Path
 
@@ -26,31 +27,55 @@ def test_the_readme_and_the_recipes_run(fuse, tmp_path):
                     printed += b"" if needs_models(text) else run_example(language, text)
     finally:
         mounted.unmount()
-    assert b"embed\tfloat32\t[3,4]\n48\n" in printed and printed.endswith(b"1.5\n")
+    assert re.search(rb"^embed +float32 +\[3, ?4\] +row_major +48 B$", printed, re.M)
+    assert b"embed\tfloat32\t[3,4]\n48\n" in printed and printed.endswith(b"[]\n}\n1.5\n")
+    assert hurray("verify", "model.hry") == b"ok: 1 item\n"
+    assert embed.tobytes() in Path("model.hry").read_bytes()
 
 
 def test_the_smallest_sidecar_packs(save):
-    save(examples("docs/pack.md", "json")[0].encode(), "tree/w.json")
-    save(bytes(24), "tree/w.bin")
-    assert hurray("verify", "-", input=hurray("pack", "tree", "-o", "-")) == b"ok: 1 item\n"
+    text = examples("docs/pack.md", "json")[0]
+    save(text.encode(), "tree/w.json")
+    save(bytes(range(24)), "tree/w.bin")
+    packed = hurray("pack", "tree", "-o", "-")
+    assert hurray("verify", "-", input=packed) == b"ok: 1 item\n" and bytes(range(24)) in packed
+    listed = json.loads(hurray("ls", "--json", "-", input=packed))
+    assert listed.items() >= (json.loads(text) | {"name": "w"}).items()
 
 
-def test_links_and_named_tests_exist():
+def anchors_of(page):
+    headings = re.findall(r"(?m)^#+ (.*)", re.sub(r"(?s)```.*?```", "", page.read_text()))
+    return [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_links_lead_to_files_and_headings():
+    pattern = r"\]\((?!http)([^)#]*)#?([^)]*)\)"
+    links = [(page, *link) for page in PAGES for link in re.findall(pattern, page.read_text())]
+    assert any(anchor for _, _, anchor in links)
+    for page, path, anchor in links:
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors_of(target)), (
+            page,
+            path,
+            anchor,
+        )
+
+
+@pytest.mark.parametrize("page", ["conformance", "architecture"])
+def test_named_tests_exist(page):
     tests = "".join(path.read_text() for path in ROOT.glob("tests/*/test_*.*[cy]"))
-    for page in PAGES:
-        for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / link).exists(), link
-    for page in "conformance", "architecture":
-        for name in re.findall(r"`(\w+_\w+_\w+)`", (ROOT / f"docs/{page}.md").read_text()):
-            assert f" {name}(" in tests
+    defined = set(re.findall(r"(?m)^(?:def|static void) (\w+)\(", tests))
+    named = set(re.findall(r"`(\w+_\w+_\w+)`", (ROOT / f"docs/{page}.md").read_text()))
+    assert named and named - defined == set()
 
 
 @pytest.mark.parametrize(("program", "page"), [(HURRAY, "hurray.1"), (MOUNT, "mount.hurray.8")])
 def test_the_man_page_and_the_completion_have_every_option(program, page):
     result = run("man", "--warnings", "--nh", "-E", "ascii", "-l", ROOT / "docs" / page)
     completion = (ROOT / "scripts/completion.bash").read_text()
-    assert result.stderr == b""
-    for option in re.findall(r"--[a-z-]+|\b[a-z_]+=", run(program, "--help").stdout.decode()):
+    options = re.findall(r"--[a-z-]+|\b[a-z_]+=", run(program, "--help").stdout.decode())
+    assert result.stderr == b"" and options
+    for option in options:
         whole = re.compile(rf"(?<![\w-]){option}(?![a-z-])" if option[0] == "-" else rf"\b{option}")
         assert whole.search(result.stdout.decode()) and whole.search(completion), option
 

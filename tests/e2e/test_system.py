@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import re
 import signal
 import socket
 from pathlib import Path
@@ -13,8 +14,10 @@ import pytest
 from tests.support import wire
 from tests.support.harness import (
     AS_NOBODY,
+    BUILD,
     HURRAY,
     MOUNT,
+    ROOT,
     Mount,
     check_file,
     hurray,
@@ -61,7 +64,9 @@ def test_the_foreground_tells_systemd_and_ends_with_success(fuse, spawn, source,
 def test_the_helper_grammar(mount, source, tmp_path):
     options = "rw,_netdev,nofail,user=me,noatime,noexec,defaults,x-systemd.automount,comment=x"
     flags = os.statvfs(mount(source, options).path).f_flag
-    assert flags & os.ST_NOEXEC and flags & os.ST_NOATIME
+    wanted = os.ST_RDONLY | os.ST_NOSUID | os.ST_NODEV | os.ST_NOEXEC | os.ST_NOATIME
+    assert flags & wanted == wanted
+    assert not os.statvfs(mount(source).path).f_flag & (os.ST_NOEXEC | os.ST_NOATIME)
     said = run(
         MOUNT, source, tmp_path, "-n", "-s", "-f", "-v", "-t", "hurray", "-o", "mistyped"
     ).stderr
@@ -69,47 +74,61 @@ def test_the_helper_grammar(mount, source, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "options",
+    ("option", "words"),
     [
-        "allow_others",
-        "io=fast",
-        "view=torch",
-        "uid=me",
-        "umask=9",
-        "cache_size=big",
-        "verify=1",
-        "cache_dir",
-        "max_depth=0",
-        "readahead=2G",
+        ("allow_others", "unknown option 'allow_others'"),
+        ("io=fast", "io is auto, extents, relay, direct or splice, not 'fast'"),
+        ("view=torch", "view is tree, npy or safetensors, not 'torch'"),
+        ("uid=me", "uid takes a whole number"),
+        ("umask=9", "umask takes an octal number"),
+        ("cache_size=big", "cache_size takes a size"),
+        ("verify=1", "verify takes no value"),
+        ("cache_dir", "cache_dir needs a value"),
+        ("max_depth=0", "max_depth takes a whole number from 1 to 256"),
+        ("readahead=2G", "readahead takes a size such as 512M, from 0 B to 1.0 GiB"),
     ],
 )
-def test_a_mistyped_option_is_a_usage_error(options, source, tmp_path):
-    said = refusal(MOUNT, source, tmp_path, "-o", options, status=1)
-    assert options.split("=")[0] in said and ("unknown" in said) == (options == "allow_others")
+def test_a_mistyped_option_is_a_usage_error(option, words, source, tmp_path):
+    assert words in refusal(MOUNT, source, tmp_path, "-o", option, status=1)
 
 
-def test_help_version_and_usage():
-    for program, status in (MOUNT, 1), (HURRAY, 2):
-        assert b"Examples:" in run(program, "--help").stdout
-        assert run(program, "--version").stdout.startswith(program.name.encode())
-        for arguments in [], ["--bogus"], ["bogus"]:
-            assert "--help" in refusal(program, *arguments, status=status)
-    for arguments in (
-        "ls",
-        "ls a b",
-        "ls a --stream",
-        "pack a",
-        "pack a -o b --zstd=99",
-        "get a b",
-        "serve",
-    ):
-        refusal(HURRAY, *arguments.split(), status=2)
+@pytest.mark.parametrize("program", [MOUNT, HURRAY], ids=lambda program: program.name)
+def test_help_and_version(program):
+    usage, examples = run(program, "--help").stdout.decode().split("\nExamples:\n")
+    assert usage.startswith(f"Usage: {program.name} ") and f"  {program.name} " in examples
+    version = re.search(r"\bversion: '(.*)'", (ROOT / "meson.build").read_text())[1]
+    assert run(program, "--version").stdout.decode() == f"{program.name} {version}\n"
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        ("mount.hurray", "expected a source and a mount point"),
+        ("mount.hurray bogus", "expected a source and a mount point"),
+        ("mount.hurray --bogus", "unknown option --bogus"),
+        ("hurray", "expected a command"),
+        ("hurray bogus", "unknown command 'bogus'"),
+        ("hurray --bogus", "unknown command '--bogus'"),
+        ("hurray ls", "ls takes SOURCE"),
+        ("hurray ls a b", "ls takes SOURCE"),
+        ("hurray ls a --stream", "unknown option --stream"),
+        ("hurray pack a", "pack needs -o OUT"),
+        ("hurray pack a -o b --zstd=99", "zstd takes a whole number from 1 to 22"),
+        ("hurray get a b", "get needs -o OUT"),
+        ("hurray serve", "serve needs a PATH"),
+    ],
+)
+def test_a_usage_error_names_its_cause(command, words):
+    name, *arguments = command.split()
+    said = refusal(BUILD / name, *arguments, status=2 if name == "hurray" else 1)
+    assert said.startswith(f"{name}: {words}") and said.endswith(f"; see {name} --help")
 
 
 def test_paths_with_spaces_and_commas(mount, save, tmp_path):
     source = save(wire.container([TENSOR]), "a, b.hry")
     mounted = mount("-", 'cache_dir="c, d"', at=tmp_path / "e, f", input=source.read_bytes())
     wait_until((mounted / "t.bin").exists)
+    check_file(mounted / "t.bin", TENSOR.buffers[0])
     assert (tmp_path / "c, d").is_dir()
     listed = run("findmnt", "-J", mount(source).path).stdout
     assert [json.loads(listed)["filesystems"][0][key] for key in ("source", "fstype")] == [
@@ -124,9 +143,12 @@ def test_a_bad_mount_point_is_told_with_its_cure(mount, source):
     mounted = mount(source)
     assert "fusermount3 -u '" in refusal(MOUNT, source, mounted.path, status=32)
     run(MOUNT, source, mounted.path, "-o", "remount")
+    assert mounted.status()["pid"] == mounted.pid
     os.kill(mounted.pid, signal.SIGKILL)
     mounted.wait_for_exit()
     assert "fusermount3 -uz" in refusal(MOUNT, source, mounted.path, status=32)
+    run("fusermount3", "-uz", mounted.path)
+    check_file(mount(source, at=mounted.path) / "t.bin", TENSOR.buffers[0])
 
 
 def test_a_missing_device_is_told_with_its_cure(source, tmp_path):
