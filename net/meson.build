@@ -1,4 +1,10 @@
-net_needs = [codec_dep, dependency('libcurl', version: '>= 7.85'), dependency('libssl')]
+net_needs = [
+    codec_dep,
+    dependency('expat'),
+    dependency('inih'),
+    dependency('libcurl', version: '>= 7.87'),
+    dependency('libssl'),
+]
 net_lib = static_library(
     'net',
     files(
@@ -8,9 +14,21 @@ net_lib = static_library(
         'client/listing.c',
         'client/peer.c',
         'client/ranges.c',
+        'http/address.c',
+        'http/answer.c',
+        'http/channel.c',
+        'http/command.c',
+        'http/document.c',
+        'http/fields.c',
         'http/http.c',
+        'http/keyring.c',
+        'http/profile.c',
         'http/request.c',
+        'http/route.c',
+        'http/s3.c',
         'http/target.c',
+        'http/upload.c',
+        'http/whole.c',
         'location.c',
         'server/answer.c',
         'server/library.c',

@@ -69,15 +69,33 @@ int wait_ms(uint64_t duration, struct error *err)
     return -1;
 }
 
-int wait_signal(pthread_cond_t *condition, pthread_mutex_t *mutex, struct error *err)
+static struct timespec end_of_slice(void)
 {
     struct timespec until;
     clock_gettime(CLOCK_REALTIME, &until);
     until.tv_nsec += SLICE_MS * 1000000L;
     until.tv_sec += until.tv_nsec / 1000000000;
     until.tv_nsec %= 1000000000;
+    return until;
+}
+
+int wait_signal(pthread_cond_t *condition, pthread_mutex_t *mutex, struct error *err)
+{
+    struct timespec until = end_of_slice();
     pthread_cond_timedwait(condition, mutex, &until);
     return interrupt_check(err);
+}
+
+int wait_lock(pthread_mutex_t *mutex, uint64_t deadline, struct error *err)
+{
+    for (;;) {
+        struct timespec until = end_of_slice();
+        if (pthread_mutex_timedlock(mutex, &until) == 0)
+            return 0;
+        TRY(interrupt_check(err));
+        if (clock_ms() >= deadline)
+            return fail(err, ETIMEDOUT, "no answer in time");
+    }
 }
 
 int thread_start(pthread_t *thread, void *(*run)(void *), void *argument, struct error *err)

@@ -28,6 +28,8 @@ int wait_fd(int fd, short events, uint64_t deadline, struct error *err);
 int wait_ms(uint64_t duration, struct error *err);
 /* Waits for a signal or a tenth of a second, so the caller loops on its own condition. */
 int wait_signal(pthread_cond_t *condition, pthread_mutex_t *mutex, struct error *err);
+/* Locks a mutex whose holder may itself be waiting. Fails with ETIMEDOUT at `deadline`. */
+int wait_lock(pthread_mutex_t *mutex, uint64_t deadline, struct error *err);
 
 /* Starts a thread that leaves all signals to the main one. */
 int thread_start(pthread_t *thread, void *(*run)(void *), void *argument, struct error *err);

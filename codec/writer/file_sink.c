@@ -69,7 +69,8 @@ int file_sink_new(int fd, struct sink **out, struct error *err)
 {
     struct file_sink *file;
     NEW(file, 1, err);
-    file->sink = (struct sink){file_write, file_copy, NULL, file_flush, file_free};
+    file->sink = (struct sink){
+        .write = file_write, .copy_file = file_copy, .finish = file_flush, .free = file_free};
     file->fd = fd;
     *out = &file->sink;
     return 0;

@@ -4,7 +4,6 @@
 #include "codec/base/progress.h"
 #include "codec/readers/container.h"
 #include "codec/volume/fold.h"
-#include "codec/writer/sink.h"
 
 struct writer {
     const struct volume *volume;
@@ -146,10 +145,22 @@ static int put_container(struct writer *w, struct error *err)
     return put_footer(w, err);
 }
 
-int volume_write(struct volume *volume, const struct write_options *options, int fd,
-                 struct error *err)
+/* No less than the volume takes without compression. An item's index entry fits in one padding. */
+static uint64_t size_bound(const struct volume *volume)
 {
-    AUTO(sink_free) struct sink *sink = NULL;
+    uint64_t size = volume->kv.size + 2 * CONTAINER_MIN_ALIGNMENT;
+    for (uint32_t index = 0; index < volume->count; index++) {
+        const struct item *item = volume_item(volume, index);
+        size += item->descriptor_size + item_name(item).size +
+                (item->buffer_count + 2U) * CONTAINER_MIN_ALIGNMENT;
+    }
+    return size_add(size, volume_totals(volume, 0, volume->count).data_size);
+}
+
+int volume_write_to(struct volume *volume, const struct write_options *options, struct sink *sink,
+                    struct error *err)
+{
+    AUTO(sink_free) struct sink *compressor = NULL;
     AUTO_BYTES struct bytes index = {0};
     AUTO(volume_close) struct volume *folded = NULL;
     if (!options->stream) {
@@ -158,12 +169,24 @@ int volume_write(struct volume *volume, const struct write_options *options, int
     }
     AUTO_PROGRESS struct progress progress =
         progress_begin(options->verb, volume_totals(volume, 0, volume->count).data_size);
-    TRY(options->zstd_level ? zstd_sink_new(fd, options->zstd_level, &sink, err)
-                            : file_sink_new(fd, &sink, err));
+    if (sink->expect)
+        sink->expect(sink, size_bound(volume));
+    if (options->zstd_level) {
+        TRY(zstd_sink_new(sink, options->zstd_level, &compressor, err));
+        sink = compressor;
+    }
 
     struct writer w = {volume, sink, &progress, 0, 1, 1, options->stream ? NULL : &index};
     TRY(options->stream ? put_items(&w, err) : put_container(&w, err));
     return sink->finish(sink, err);
+}
+
+int volume_write(struct volume *volume, const struct write_options *options, int fd,
+                 struct error *err)
+{
+    AUTO(sink_free) struct sink *sink = NULL;
+    TRY(file_sink_new(fd, &sink, err));
+    return volume_write_to(volume, options, sink, err);
 }
 
 int volume_save(struct volume *volume, const struct write_options *options, const char *path,

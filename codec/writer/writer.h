@@ -3,6 +3,7 @@
 #pragma once
 
 #include "codec/volume/volume.h"
+#include "codec/writer/sink.h"
 
 struct write_options {
     bool stream;
@@ -11,6 +12,9 @@ struct write_options {
 };
 
 /* For a container, every item needs a name. A stream has no folders, files or metadata. */
+int volume_write_to(struct volume *volume, const struct write_options *options, struct sink *sink,
+                    struct error *err);
+/* The same, to a file descriptor. */
 int volume_write(struct volume *volume, const struct write_options *options, int fd,
                  struct error *err);
 /* The same, to "-", or to a file that appears whole or not at all, and is then on the disk. */

@@ -1,7 +1,6 @@
 /* Gathers a batch of frames, compresses it on all cores, and writes it in order. */
 #include <zstd.h>
 
-#include "codec/base/io.h"
 #include "codec/base/parallel.h"
 #include "codec/source/seek_table.h"
 #include "codec/writer/sink.h"
@@ -14,7 +13,8 @@ enum { BATCH_FRAMES = 4096, MAX_ENCODERS = BATCH_SIZE / FRAME_SIZE };
 
 struct zstd_sink {
     struct sink sink;
-    int fd, level;
+    struct sink *destination;
+    int level;
     unsigned threads;
     struct bytes input, output, entries;
     size_t count;
@@ -68,7 +68,7 @@ static int write_batch(struct zstd_sink *z, struct error *err)
                        z->frames[i + 1].start - z->frames[i].start);
     }
     z->count = z->input.size = 0;
-    return write_all(z->fd, span_at(z->output.data, size), err);
+    return z->destination->write(z->destination, span_at(z->output.data, size), err);
 }
 
 static void end_frame(struct zstd_sink *z)
@@ -113,7 +113,8 @@ static int zstd_finish(struct sink *sink, struct error *err)
     TRY(write_batch(z, err));
     TRY(bytes_check(&z->entries, err));
     TRY(seek_table_encode(bytes_span(&z->entries), &table, err));
-    return write_all(z->fd, bytes_span(&table), err);
+    TRY(z->destination->write(z->destination, bytes_span(&table), err));
+    return z->destination->finish(z->destination, err);
 }
 
 static void zstd_free(struct sink *sink)
@@ -127,12 +128,13 @@ static void zstd_free(struct sink *sink)
     free(z);
 }
 
-int zstd_sink_new(int fd, int level, struct sink **out, struct error *err)
+int zstd_sink_new(struct sink *destination, int level, struct sink **out, struct error *err)
 {
     struct zstd_sink *z;
     NEW(z, 1, err);
-    z->sink = (struct sink){zstd_write, NULL, zstd_cut, zstd_finish, zstd_free};
-    z->fd = fd;
+    z->sink = (struct sink){
+        .write = zstd_write, .cut = zstd_cut, .finish = zstd_finish, .free = zstd_free};
+    z->destination = destination;
     z->level = level;
     z->threads = thread_count(level);
     *out = &z->sink;

@@ -9,6 +9,8 @@
 #include "codec/writer/sidecars.h"
 #include "codec/writer/writer.h"
 #include "fs/cli/commands.h"
+#include "net/http/address.h"
+#include "net/http/upload.h"
 
 /* What was left out is told at the end, so that a failure is one line. */
 static void add_note(void *notes, const struct error *note)
@@ -93,6 +95,18 @@ static int open_inputs(struct arguments *arguments, struct bytes *notes, struct 
     return merger_finish(&merger, out, err);
 }
 
+static int write_output(struct arguments *arguments, struct volume *volume, struct error *err)
+{
+    const struct location_options *remote = &arguments->location;
+    struct write_options options = {
+        .stream = arguments->stream, .zstd_level = (int)arguments->zstd_level, .verb = "packing"};
+    if (!is_s3_url(arguments->output))
+        return volume_save(volume, &options, arguments->output, err);
+    arguments->subject = arguments->output;
+    return volume_upload(volume, &options, arguments->output, &remote->credentials,
+                         remote->open.timeout_ms, err);
+}
+
 int command_pack(struct arguments *arguments, struct error *err)
 {
     AUTO(volume_close) struct volume *merged = NULL;
@@ -102,6 +116,8 @@ int command_pack(struct arguments *arguments, struct error *err)
     struct open_options *open = &arguments->location.open;
     if (!arguments->output)
         return fail(err, EINVAL, "pack needs -o OUT");
+    if (location_is_remote(arguments->output) && !is_s3_url(arguments->output))
+        return fail(err, EINVAL, "the only address that pack writes to is s3://BUCKET/KEY");
     if (arguments->stream && arguments->group)
         return fail(err, EINVAL, "--group goes by names, and a --stream has none");
     if (open->rules.permissive)
@@ -115,10 +131,8 @@ int command_pack(struct arguments *arguments, struct error *err)
     if (arguments->group)
         TRY(volume_group(merged, &grouped, err));
     struct volume *volume = grouped ? grouped : merged;
-    struct write_options options = {
-        .stream = arguments->stream, .zstd_level = (int)arguments->zstd_level, .verb = "packing"};
     TRY(volume_verify(volume, &(struct verification){0}, err));
-    TRY(volume_save(volume, &options, arguments->output, err));
+    TRY(write_output(arguments, volume, err));
     print_notes(&notes);
     return 0;
 }

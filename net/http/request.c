@@ -1,180 +1,175 @@
 #include "net/http/request.h"
 
-#include <stdio.h>
+#define LONGEST_DOCUMENT (64 * KIB)
 
-enum { MAX_REDIRECTS = 10, LONGEST_IGNORED_BODY = 64 << 10 };
-
-DEFINE_AUTO(curl_slist_free_all)
-
-struct transfer {
-    CURL *request;
-    struct get *get;
-    size_t ignored;
-    bool stopped; /* By us; `err` says why. */
-    struct error *err;
+struct exchange {
+    const struct request *request;
+    struct answer *answer;
+    CURL *transfer;
+    uint64_t sent;
+    bool accepted;     /* The body goes to the request's `take`, */
+    struct bytes body; /* or else here. */
+    bool stopped;      /* By us; `reason` says why. */
+    struct error reason;
 };
 
-static int take_body(struct transfer *t, struct span piece)
+static bool is_wanted(const struct exchange *x)
 {
-    struct get *get = t->get;
-    curl_easy_getinfo(t->request, CURLINFO_RESPONSE_CODE, &get->status);
-    if (get->status == 200) {
-        if (!get->take_whole)
-            return fail(t->err, EIO, "the server has stopped honouring ranges");
-        get->received += piece.size;
-        return get->take_whole(get->context, piece, t->err);
-    }
-    if (get->status != 206) {
-        t->ignored += piece.size;
-        return t->ignored > LONGEST_IGNORED_BODY
-                   ? fail(t->err, ECANCELED, "the answer is not wanted")
-                   : 0;
-    }
-    if (piece.size > get->range.size - get->received)
-        return fail(t->err, EPROTO, "the server sent more than the range that was asked for");
-    memcpy(get->out + get->received, piece.data, piece.size);
-    get->received += piece.size;
-    return 0;
+    long status = 0;
+    curl_easy_getinfo(x->transfer, CURLINFO_RESPONSE_CODE, &status);
+    return x->request->accept && status / 100 == 2;
+}
+
+static int accept_answer(struct exchange *x, struct error *err)
+{
+    x->accepted = true;
+    TRY(answer_read(x->transfer, x->answer, err));
+    return x->request->accept(x->request->context, x->answer, err);
+}
+
+static int take_body(struct exchange *x, struct span piece, struct error *err)
+{
+    if (!x->accepted && is_wanted(x))
+        TRY(accept_answer(x, err));
+    if (x->accepted)
+        return x->request->take(x->request->context, piece, err);
+    bytes_put(&x->body, piece);
+    return x->body.size > LONGEST_DOCUMENT ? fail(err, ECANCELED, "enough") : 0;
 }
 
 static size_t on_body(char *data, size_t one, size_t size, void *context)
 {
-    struct transfer *t = context;
+    struct exchange *x = context;
     (void)one;
-    t->stopped = take_body(t, span_at(data, size)) != 0;
-    return t->stopped ? 0 : size;
+    x->stopped = take_body(x, span_at(data, size), &x->reason) != 0;
+    return x->stopped ? 0 : size;
 }
 
-static int on_progress(void *context, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d)
+static size_t on_payload(char *out, size_t one, size_t room, void *context)
 {
-    struct transfer *t = context;
-    (void)a, (void)b, (void)c, (void)d;
-    t->stopped = t->stopped || interrupt_check(t->err) != 0;
-    return t->stopped;
+    struct exchange *x = context;
+    const struct payload *payload = x->request->payload;
+    size_t size = min_u64(room, payload->size - x->sent);
+    (void)one;
+    x->stopped = read_at(payload->fd, out, size, x->sent, &x->reason) != 0;
+    x->sent += size;
+    return x->stopped ? CURL_READFUNC_ABORT : size;
 }
 
-static const char *header_of(CURL *request, const char *name)
+/* libcurl starts again if a connection that it had kept turns out to be dead. */
+static int on_rewind(void *context, curl_off_t offset, int whence)
 {
-    struct curl_header *header;
-    return curl_easy_header(request, name, 0, CURLH_HEADER, -1, &header) ? "" : header->value;
+    (void)whence;
+    ((struct exchange *)context)->sent = (uint64_t)offset;
+    return CURL_SEEKFUNC_OK;
 }
 
-static int explain_curl(CURLcode code, const char *detail, struct error *err)
+static int prepare(struct exchange *x, struct channel *channel, struct error *err)
 {
-    static const CURLcode link_failures[] = {
-        CURLE_COULDNT_RESOLVE_PROXY,
-        CURLE_COULDNT_RESOLVE_HOST,
-        CURLE_COULDNT_CONNECT,
-        CURLE_PARTIAL_FILE,
-        CURLE_OPERATION_TIMEDOUT,
-        CURLE_GOT_NOTHING,
-        CURLE_SEND_ERROR,
-        CURLE_RECV_ERROR,
-        CURLE_HTTP2,
-        CURLE_HTTP2_STREAM,
-        CURLE_SSL_CONNECT_ERROR,
-    };
-    int meaning = EIO;
-    for (size_t i = 0; i < COUNT_OF(link_failures); i++)
-        meaning = code == link_failures[i] ? ECONNRESET : meaning;
-    return fail(err, meaning, "%s", *detail ? detail : curl_easy_strerror(code));
-}
-
-static int perform(CURL *request, const struct target *target, const char *url, struct get *get,
-                   struct error *err)
-{
-    AUTO(curl_slist_free_all) struct curl_slist *headers = NULL;
-    struct transfer t = {request, get, 0, false, err};
-    char detail[CURL_ERROR_SIZE] = "";
-    char line[sizeof get->etag + 16];
-    curl_easy_reset(request);
-    TRY(target_apply(target, url, request, &headers, err));
-    snprintf(line, sizeof line, "Range: bytes=%" PRIu64 "-%" PRIu64, get->range.offset,
-             get->range.offset + get->range.size - 1);
-    TRY(add_header(&headers, line, err));
-    if (get->if_match) {
-        snprintf(line, sizeof line, "If-Match: %s", get->if_match);
-        TRY(add_header(&headers, line, err));
+    const struct request *request = x->request;
+    CURL *transfer = x->transfer = channel->transfer;
+    curl_easy_setopt(transfer, CURLOPT_CUSTOMREQUEST, request->method);
+    curl_easy_setopt(transfer, CURLOPT_WRITEFUNCTION, on_body);
+    curl_easy_setopt(transfer, CURLOPT_WRITEDATA, x);
+    if (request->payload) {
+        curl_easy_setopt(transfer, CURLOPT_UPLOAD, 1L);
+        curl_easy_setopt(transfer, CURLOPT_INFILESIZE_LARGE, (curl_off_t)request->payload->size);
+        curl_easy_setopt(transfer, CURLOPT_READFUNCTION, on_payload);
+        curl_easy_setopt(transfer, CURLOPT_READDATA, x);
+        curl_easy_setopt(transfer, CURLOPT_SEEKFUNCTION, on_rewind);
+        curl_easy_setopt(transfer, CURLOPT_SEEKDATA, x);
     }
-    curl_easy_setopt(request, CURLOPT_HTTPHEADER, headers);
-    curl_easy_setopt(request, CURLOPT_USERAGENT, "hurrayfs/" HURRAYFS_VERSION);
-    curl_easy_setopt(request, CURLOPT_NOSIGNAL, 1L);
-    curl_easy_setopt(request, CURLOPT_BUFFERSIZE, 512L << 10);
-    curl_easy_setopt(request, CURLOPT_CONNECTTIMEOUT_MS, (long)get->silence_ms);
-    curl_easy_setopt(request, CURLOPT_LOW_SPEED_LIMIT, 1L);
-    curl_easy_setopt(request, CURLOPT_LOW_SPEED_TIME, (long)divide_up(get->silence_ms, 1000));
-    curl_easy_setopt(request, CURLOPT_ERRORBUFFER, detail);
-    curl_easy_setopt(request, CURLOPT_WRITEFUNCTION, on_body);
-    curl_easy_setopt(request, CURLOPT_WRITEDATA, &t);
-    curl_easy_setopt(request, CURLOPT_XFERINFOFUNCTION, on_progress);
-    curl_easy_setopt(request, CURLOPT_XFERINFODATA, &t);
-    curl_easy_setopt(request, CURLOPT_NOPROGRESS, 0L);
-
-    get->received = 0;
-    CURLcode code = curl_easy_perform(request);
-    curl_easy_setopt(request, CURLOPT_ERRORBUFFER, NULL);
-    curl_easy_setopt(request, CURLOPT_NOPROGRESS, 1L);
-    curl_easy_getinfo(request, CURLINFO_RESPONSE_CODE, &get->status);
-    if (t.stopped)
-        return err->code == ECANCELED ? 0 : -1;
-    return code ? explain_curl(code, detail, err) : 0;
-}
-
-static int check_status(long status, struct error *err)
-{
-    if (status == 200 || status == 206 || status == 416)
+    if (!request->range.size)
         return 0;
-    if (status == 408 || status == 429 || (status >= 500 && status != 501))
-        return fail(err, ECONNRESET, "the server answers HTTP %ld", status);
-    if (status == 412)
-        return fail(err, ESTALE, "the object has changed on the server; mount it again");
-    if (status == 401 || status == 403)
-        return fail(err, EACCES,
-                    "access is denied (HTTP %ld); check token_file, or the AWS_* variables",
-                    status);
-    if (status == 404 || status == 410)
-        return fail(err, ENOENT, "there is no such object (HTTP %ld)", status);
-    return fail(err, EIO, "the server answers HTTP %ld%s", status,
-                status == 301 || status == 400 ? "; for S3, check AWS_REGION" : "");
+    return channel_add_header(channel, err, "Range: bytes=%" PRIu64 "-%" PRIu64,
+                              request->range.offset,
+                              request->range.offset + request->range.size - 1);
 }
 
-static int check_content_range(struct span text, struct get *get, struct error *err)
+static int run(struct exchange *x, struct channel *channel, uint64_t silence_ms, struct error *err)
 {
-    uint64_t first;
-    uint64_t last;
-    bool parsed = span_skip(&text, "bytes ") && parse_number(span_split(&text, '-'), 10, &first) &&
-                  parse_number(span_split(&text, '/'), 10, &last) &&
-                  parse_number(text, 10, &get->total);
-    if (!parsed || first != get->range.offset || !get->received ||
-        last != first + get->received - 1 || last >= get->total)
-        return fail(err, EPROTO, "the server's Content-Range is not the range that was asked for");
-    return 0;
-}
-
-int http_get(CURL *request, const struct target *target, char **url, struct get *get,
-             struct error *err)
-{
-    for (unsigned redirects = 0;; redirects++) {
-        char *next = NULL;
-        TRY(perform(request, target, *url, get, err));
-        if (get->status / 100 != 3 || curl_easy_getinfo(request, CURLINFO_REDIRECT_URL, &next) ||
-            !next)
-            break;
-        if (redirects == MAX_REDIRECTS)
-            return fail(err, ELOOP, "more than %d redirects", MAX_REDIRECTS);
-        if (!(next = strdup(next)))
-            return fail_memory(err);
-        free(*url);
-        *url = next;
+    TRY(prepare(x, channel, err));
+    int result = channel_run(channel, silence_ms, err);
+    if (result == 0 && !x->accepted && is_wanted(x)) /* Its body is empty. */
+        x->stopped = accept_answer(x, &x->reason) != 0;
+    if (x->stopped) {
+        *err = x->reason;
+        result = err->code == ECANCELED ? 0 : -1;
     }
-    TRY(check_status(get->status, err));
-    const char *encoding = header_of(request, "Content-Encoding");
-    if (*encoding && strcasecmp(encoding, "identity") != 0 && strcasecmp(encoding, "zstd") != 0)
-        return fail(err, EPROTO, "the server sends the object with Content-Encoding %s", encoding);
-    snprintf(get->etag, sizeof get->etag, "%s", header_of(request, "ETag"));
-    snprintf(get->modified, sizeof get->modified, "%s", header_of(request, "Last-Modified"));
-    get->total = get->received;
-    return get->status == 206
-               ? check_content_range(span_of(header_of(request, "Content-Range")), get, err)
-               : 0;
+    if (result != 0 || x->accepted)
+        return result;
+    document_parse(bytes_span(&x->body), &x->answer->document);
+    return answer_read(x->transfer, x->answer, err);
+}
+
+/* Succeeds if there is an answer, whatever it says. */
+static int exchange(struct target *target, const struct request *request, const char *region,
+                    uint64_t silence_ms, struct answer *answer, struct error *err)
+{
+    struct exchange x = {.request = request, .answer = answer};
+    struct aim aim = {request->url, request->query, region,
+                      request->payload ? request->payload->digest : NULL, clock_ms() + silence_ms};
+    struct channel *channel;
+    answer_free(answer);
+    TRY(channel_take(&target->channels, &channel, err));
+    bool failed = target_aim(target, &aim, channel, err) || run(&x, channel, silence_ms, err);
+    channel_give_back(&target->channels, channel);
+    bytes_free(&x.body);
+    return failed ? -1 : 0;
+}
+
+static int exchange_in_region(struct target *target, const struct request *request,
+                              uint64_t silence_ms, struct answer *answer, struct error *err)
+{
+    if (!target->s3)
+        return exchange(target, request, NULL, silence_ms, answer, err);
+    struct short_text region = s3_region(target->s3);
+    TRY(exchange(target, request, region.text, silence_ms, answer, err));
+    const char *named = answer->region ? answer->region : answer->document.region;
+    bool misplaced = answer->status / 100 == 3 || answer->status == 400;
+    if (!misplaced || request->url || strcmp(named, region.text) == 0 ||
+        !s3_set_region(target->s3, named))
+        return 0;
+    region = s3_region(target->s3);
+    return exchange(target, request, region.text, silence_ms, answer, err);
+}
+
+/* The quota of a host that redirects does not bind the one that it sends us to. */
+static void obey(struct retry *retry, const struct answer *answer)
+{
+    if (answer->retry_after_ms)
+        retry_hold(retry, answer->retry_after_ms);
+    else if (answer->quota_wait_ms && !answer_is_redirect(answer))
+        retry_hold(retry, answer->quota_wait_ms);
+}
+
+/* A wrong address, like wrong keys, should not take the whole timeout to be told. */
+static void judge_failure(struct target *target, const struct answer *answer,
+                          struct attempt *attempt, struct error *err)
+{
+    bool link_failed = err->code == ECONNRESET || err->code == ETIMEDOUT;
+    if (link_failed && !answer->status && !target->has_worked && !target->retry.failing)
+        err->code = EHOSTUNREACH;
+    attempt->peer_is_busy = answer_is_transient(answer) || err->code == EAGAIN;
+    if (target->s3 && target->has_worked && answer_blames_old_keys(answer) &&
+        !target->s3->keyring.profile.keys_in_environment)
+        attempt->peer_is_busy = target->s3->keyring.refused = true;
+}
+
+int request_send(struct target *target, const struct request *request, struct attempt *attempt,
+                 struct answer *answer, struct error *err)
+{
+    attempt->peer_is_busy = clock_ms() < target->retry.held_until;
+    if (attempt->peer_is_busy)
+        return fail(err, EAGAIN, "the server asks us to wait");
+    int result = exchange_in_region(target, request, attempt->silence_ms, answer, err);
+    obey(&target->retry, answer);
+    if (result == 0 && answer_is_success(answer)) {
+        target->has_worked = true;
+        return 0;
+    }
+    if (result == 0)
+        answer_fail(answer, err);
+    judge_failure(target, answer, attempt, err);
+    return -1;
 }

@@ -1,24 +1,31 @@
-/* One ranged GET, with its redirects. Trouble that is worth a retry is ECONNRESET or ETIMEDOUT. */
+/* One request and its answer. */
 #pragma once
 
-#include "codec/volume/volume.h"
+#include "net/http/answer.h"
 #include "net/http/target.h"
 
-struct get {
-    struct extent range;
-    const char *if_match; /* Or NULL. */
-    uint64_t silence_ms;
-    uint8_t *out; /* Takes the body of a partial answer. */
-    /* Optional: takes the body if the server ignores the range. */
-    int (*take_whole)(void *context, struct span piece, struct error *);
-    void *context;
-
-    long status;       /* 200, 206 or 416. */
-    uint64_t received; /* At least one byte of a partial answer, at most the range. */
-    uint64_t total;    /* The size of the whole object. */
-    char etag[256], modified[64];
+/* A request's body: the start of a file. */
+struct payload {
+    int fd;
+    uint64_t size;
+    char digest[65]; /* Its SHA-256, in hexadecimal. */
 };
 
-/* Starts at `*url`, and leaves there the address that answered. */
-int http_get(CURL *request, const struct target *target, char **url, struct get *get,
-             struct error *err);
+struct request {
+    const char *method;            /* NULL for GET. */
+    const char *url, *query;       /* As in `struct aim`. */
+    struct extent range;           /* Empty for the whole object. */
+    const struct payload *payload; /* Or NULL. */
+
+    /* Optional: `accept` sees an answer that is a success, before `take` gets any of its body. If
+     * either fails with ECANCELED the request ends as a success; with EAGAIN, it is retried. */
+    int (*accept)(void *context, const struct answer *, struct error *);
+    int (*take)(void *context, struct span piece, struct error *);
+    void *context;
+};
+
+/* Makes one attempt, for retry_run() on the target's `retry`. Fails unless the answer is a success,
+ * but fills in `answer`, which starts zeroed, either way. Follows a bucket to its region, and no
+ * other redirect. */
+int request_send(struct target *target, const struct request *request, struct attempt *attempt,
+                 struct answer *answer, struct error *err);

@@ -1,24 +1,37 @@
-/* What to ask for, and with which credentials: an http(s):// or s3:// address, worked out. */
+/* The object that the user named, and what every request for it shares. */
 #pragma once
 
-#include <curl/curl.h>
-
+#include "codec/source/retry.h"
+#include "net/http/s3.h"
 #include "net/wire/tls.h"
 
 struct target {
-    char *url;
-    char *ca, *cert, *key;      /* Absolute paths, or NULL. */
-    char *signature, *key_pair; /* For libcurl's SigV4, or NULL. */
-    char *secret_header;        /* A bearer or session token, or NULL. */
+    struct short_text address; /* As from http_address(). */
+    char *url;                 /* Either this, */
+    struct s3 *s3;             /* or this. */
+    struct bytes bearer;       /* A token, or empty. */
+    char *ca, *cert, *key;     /* Absolute paths, or NULL. */
+
+    struct channels channels;
+    struct retry retry;
+    atomic_bool has_worked; /* Some request has succeeded. */
 };
 
-bool is_http_url(const char *text);
-int target_init(struct target *target, const char *location, const struct credentials *credentials,
-                struct error *err);
-void target_free(struct target *target);
+#define AUTO_TARGET __attribute__((cleanup(target_close)))
 
-/* Sets a request up for `url`, which may be where a redirect led. Only the scheme, host and port of
- * the address that the user gave get credentials. Adds to `headers`. */
-int target_apply(const struct target *target, const char *url, CURL *request,
-                 struct curl_slist **headers, struct error *err);
-int add_header(struct curl_slist **headers, const char *line, struct error *err);
+/* Takes a zeroed target, which needs closing even after a failure. Sends nothing. */
+int target_open(struct target *target, const char *location, const struct credentials *credentials,
+                uint64_t timeout_ms, struct error *err);
+void target_close(struct target *target);
+
+struct aim {
+    const char *url;   /* Where a redirect led, or NULL for the object's own address. */
+    const char *query; /* To add to that address, or NULL. */
+    const char *region, *digest;
+    uint64_t deadline; /* These three are for s3_sign(). */
+};
+
+/* Points a channel at the object. Only the scheme, host and port of its own address get
+ * credentials, and what began as HTTPS stays so. */
+int target_aim(struct target *target, const struct aim *aim, struct channel *channel,
+               struct error *err);

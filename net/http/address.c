@@ -1,0 +1,156 @@
+#include "net/http/address.h"
+
+#include <ctype.h>
+#include <curl/curl.h>
+#include <stdio.h>
+
+#include "codec/base/hash.h"
+#include "net/http/profile.h"
+
+DEFINE_AUTO(curl_free)
+DEFINE_AUTO(curl_url_cleanup)
+
+/* The parameters of each kind of presigned URL. They count as such only in a query that has both
+ * marks, since a name such as "sp" or "Policy" may select the object on another server. */
+static const struct signing {
+    const char *marks[2], *parameters;
+} signings[] = {
+    {{"X-Amz-Signature", "X-Amz-Signature"},
+     "X-Amz-Signature&X-Amz-Algorithm&X-Amz-Credential&X-Amz-Date&X-Amz-Expires&"
+     "X-Amz-SignedHeaders&X-Amz-Security-Token&X-Amz-Content-Sha256"},
+    {{"X-Goog-Signature", "X-Goog-Signature"},
+     "X-Goog-Signature&X-Goog-Algorithm&X-Goog-Credential&X-Goog-Date&X-Goog-Expires&"
+     "X-Goog-SignedHeaders"},
+    {{"Signature", "AWSAccessKeyId"}, "Signature&AWSAccessKeyId&Expires&X-Amz-Security-Token"},
+    {{"Signature", "GoogleAccessId"}, "Signature&GoogleAccessId&Expires"},
+    {{"Signature", "Key-Pair-Id"}, "Signature&Key-Pair-Id&Expires&Policy"}, /* CloudFront */
+    {{"sig", "sv"},                                                         /* Azure */
+     "sig&sv&ss&srt&sr&sp&st&se&si&sip&spr&sdd&ses&skoid&sktid&skt&ske&sks&skv&saoid&suoid&scid"},
+};
+
+bool is_s3_url(const char *text)
+{
+    return strncmp(text, "s3://", 5) == 0;
+}
+
+bool is_http_url(const char *text)
+{
+    struct span url = span_of(text);
+    return span_skip(&url, "http://") || span_skip(&url, "https://") || is_s3_url(text);
+}
+
+static int parse_url(const char *text, CURLU **out, struct error *err)
+{
+    if (!(*out = curl_url()))
+        return fail_memory(err);
+    CURLUcode code = curl_url_set(*out, CURLUPART_URL, text, 0);
+    return code ? fail(err, EINVAL, "the address is not valid: %s", curl_url_strerror(code)) : 0;
+}
+
+/* Appends a line, which is empty if the URL has no such part. */
+static void put_part(struct bytes *out, CURLU *url, CURLUPart part)
+{
+    AUTO(curl_free) char *text = NULL;
+    out->failed |= curl_url_get(url, part, &text, CURLU_DEFAULT_PORT) == CURLUE_OUT_OF_MEMORY;
+    for (char *c = text; part == CURLUPART_HOST && c && *c; c++)
+        *c = (char)tolower((unsigned char)*c);
+    bytes_printf(out, "%s\n", text ? text : "");
+}
+
+static int put_origin(struct bytes *out, CURLU *url, struct error *err)
+{
+    put_part(out, url, CURLUPART_SCHEME);
+    put_part(out, url, CURLUPART_HOST);
+    put_part(out, url, CURLUPART_PORT);
+    return bytes_check(out, err);
+}
+
+bool same_origin(const char *a, const char *b)
+{
+    AUTO(curl_url_cleanup) CURLU *first = NULL;
+    AUTO(curl_url_cleanup) CURLU *second = NULL;
+    AUTO_BYTES struct bytes x = {0};
+    AUTO_BYTES struct bytes y = {0};
+    struct error ignored;
+    return parse_url(a, &first, &ignored) == 0 && put_origin(&x, first, &ignored) == 0 &&
+           parse_url(b, &second, &ignored) == 0 && put_origin(&y, second, &ignored) == 0 &&
+           span_equal(bytes_span(&x), bytes_span(&y));
+}
+
+static bool has_parameter(struct span query, struct span name)
+{
+    while (query.size) {
+        struct span parameter = span_split(&query, '&');
+        struct span other = span_split(&parameter, '=');
+        if (name.size && other.size == name.size &&
+            strncasecmp((const char *)other.data, (const char *)name.data, name.size) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool is_for_signing(struct span parameter, struct span query)
+{
+    struct span name = span_split(&parameter, '=');
+    for (const struct signing *kind = signings; kind < signings + COUNT_OF(signings); kind++)
+        if (has_parameter(span_of(kind->parameters), name) &&
+            has_parameter(query, span_of(kind->marks[0])) &&
+            has_parameter(query, span_of(kind->marks[1])))
+            return true;
+    return false;
+}
+
+static int put_http_address(struct bytes *out, const char *location, struct error *err)
+{
+    AUTO(curl_url_cleanup) CURLU *url = NULL;
+    AUTO(curl_free) char *user = NULL;
+    AUTO(curl_free) char *query = NULL;
+    TRY(parse_url(location, &url, err));
+    if (curl_url_get(url, CURLUPART_USER, &user, 0) != CURLUE_NO_USER)
+        return fail(err, EINVAL,
+                    "a password in the address would show in the process list; use token_file");
+    TRY(put_origin(out, url, err));
+    put_part(out, url, CURLUPART_PATH);
+    if (curl_url_get(url, CURLUPART_QUERY, &query, 0) == CURLUE_OUT_OF_MEMORY)
+        return fail_memory(err);
+    for (struct span rest = span_of(query ? query : ""); rest.size;) {
+        struct span parameter = span_split(&rest, '&');
+        if (!is_for_signing(parameter, span_of(query)))
+            bytes_printf(out, "%.*s&", SPAN_FORMAT(parameter));
+    }
+    return 0;
+}
+
+static int put_s3_address(struct bytes *out, const char *location, struct error *err)
+{
+    AUTO_PROFILE struct profile profile = {0};
+    TRY(profile_open(&profile, err));
+    const char *endpoint = profile.values[AWS_ENDPOINT];
+    bytes_printf(out, "%s\n", location);
+    if (endpoint && put_http_address(out, endpoint, err) != 0)
+        return fail_within(err, "the S3 endpoint");
+    return 0;
+}
+
+int http_address(const char *location, struct short_text *out, struct error *err)
+{
+    AUTO_BYTES struct bytes address = {0};
+    TRY((is_s3_url(location) ? put_s3_address : put_http_address)(&address, location, err));
+    TRY(bytes_check(&address, err));
+    return fingerprint(bytes_span(&address), out, err);
+}
+
+void http_label(const char *location, char label[PATH_MAX])
+{
+    static const CURLUPart secrets[] = {CURLUPART_USER, CURLUPART_PASSWORD, CURLUPART_QUERY,
+                                        CURLUPART_FRAGMENT};
+    AUTO(curl_url_cleanup) CURLU *url = NULL;
+    AUTO(curl_free) char *text = NULL;
+    struct error ignored;
+    if (!is_s3_url(location) && parse_url(location, &url, &ignored) == 0) {
+        for (size_t i = 0; i < COUNT_OF(secrets); i++)
+            curl_url_set(url, secrets[i], NULL, 0);
+        curl_url_get(url, CURLUPART_URL, &text, 0);
+    }
+    snprintf(label, PATH_MAX, "%s", is_s3_url(location) ? location : text ? text : "the address");
+}

@@ -1,0 +1,144 @@
+#include "net/http/answer.h"
+
+#include <stdio.h>
+
+#include "codec/base/hash.h"
+
+void answer_free(struct answer *answer)
+{
+    free(answer->etag);
+    free(answer->location);
+    free(answer->region);
+    *answer = (struct answer){0};
+}
+
+/* The value of one of the lines that have this name, or NULL. */
+static const char *line_of(CURL *transfer, const char *name, size_t index)
+{
+    struct curl_header *line;
+    if (curl_easy_header(transfer, name, index, CURLH_HEADER, -1, &line) != CURLHE_OK)
+        return NULL;
+    return line->value + strspn(line->value, "\r\n"); /* libcurl 7 leaves that in an empty one. */
+}
+
+static const char *field_of(CURL *transfer, const char *name)
+{
+    const char *value = line_of(transfer, name, 0);
+    return value ? value : "";
+}
+
+static int keep(char **out, const char *text, struct error *err)
+{
+    return text && *text && !(*out = strdup(text)) ? fail_memory(err) : 0;
+}
+
+/* A date is strong once its second is over (RFC 9110, 8.8.2.2). */
+static int read_validator(CURL *transfer, time_t now, struct answer *out, struct error *err)
+{
+    AUTO_BYTES struct bytes text = {0};
+    const char *etag = field_of(transfer, "ETag");
+    bool by_etag = *etag && strncmp(etag, "W/", 2) != 0;
+    out->modified = curl_getdate(field_of(transfer, "Last-Modified"), NULL);
+    out->validator_is_strong = by_etag || (out->modified >= 0 && out->modified < now);
+    if (!*etag && out->modified < 0)
+        return 0;
+    bytes_printf(&text, "%s\n%ld", etag, by_etag ? 0 : out->modified);
+    TRY(bytes_check(&text, err));
+    TRY(fingerprint(bytes_span(&text), &out->validator, err));
+    return keep(&out->etag, etag, err);
+}
+
+static int read_content(CURL *transfer, struct answer *out, struct error *err)
+{
+    const char *line;
+    curl_off_t length = -1;
+    for (size_t i = 0; (line = line_of(transfer, "Content-Encoding", i)); i++)
+        if (!encoding_is_readable(span_of(line)))
+            return fail(err, EPROTO, "the server sends the object with Content-Encoding %s", line);
+    curl_easy_getinfo(transfer, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
+    out->total = length < 0 ? NOT_SET : (uint64_t)length;
+    if (out->status != 206)
+        return 0;
+    line = field_of(transfer, "Content-Range");
+    if (!parse_content_range(span_of(line), &out->range, &out->total) ||
+        (length >= 0 && (uint64_t)length != out->range.size))
+        return fail(err, EPROTO, "the server's Content-Range '%s' is not the range that it sends",
+                    line);
+    return 0;
+}
+
+int answer_read(CURL *transfer, struct answer *out, struct error *err)
+{
+    const char *line;
+    char *location = NULL;
+    time_t date = curl_getdate(field_of(transfer, "Date"), NULL);
+    curl_easy_getinfo(transfer, CURLINFO_RESPONSE_CODE, &out->status);
+    for (size_t i = 0; (line = line_of(transfer, "RateLimit", i)); i++)
+        out->quota_wait_ms = max_u64(out->quota_wait_ms, parse_rate_limit(span_of(line)));
+    if (out->status / 100 == 2) {
+        TRY(read_validator(transfer, date, out, err));
+        return read_content(transfer, out, err);
+    }
+    out->retry_after_ms =
+        parse_retry_after(field_of(transfer, "Retry-After"), date < 0 ? time(NULL) : date);
+    curl_easy_getinfo(transfer, CURLINFO_REDIRECT_URL, &location);
+    TRY(keep(&out->location, location, err));
+    return keep(&out->region, field_of(transfer, "x-amz-bucket-region"), err);
+}
+
+struct version answer_version(const struct answer *answer)
+{
+    struct version version = {.size = answer->total,
+                              .modified = answer->modified > 0 ? answer->modified : time(NULL)};
+    if (answer->validator_is_strong)
+        version.validator = answer->validator;
+    return version;
+}
+
+/* S3 may find out that it fails after it has sent a 200. */
+bool answer_is_success(const struct answer *answer)
+{
+    return answer->status / 100 == 2 && strcmp(answer->document.root, "Error") != 0;
+}
+
+bool answer_is_redirect(const struct answer *answer)
+{
+    return answer->status / 100 == 3 && answer->location;
+}
+
+static bool code_is_among(const struct answer *answer, const char *codes)
+{
+    for (struct span rest = span_of(codes); rest.size;)
+        if (span_is(span_split(&rest, ' '), answer->document.code))
+            return true;
+    return false;
+}
+
+bool answer_is_transient(const struct answer *answer)
+{
+    long status = answer->status;
+    return status == 408 || status == 429 || (status >= 500 && status != 501) ||
+           code_is_among(answer, "RequestTimeout InternalError ServiceUnavailable SlowDown "
+                                 "OperationAborted");
+}
+
+bool answer_blames_old_keys(const struct answer *answer)
+{
+    return code_is_among(answer,
+                         "ExpiredToken TokenRefreshRequired InvalidToken InvalidAccessKeyId");
+}
+
+int answer_fail(const struct answer *answer, struct error *err)
+{
+    const struct document *said = &answer->document;
+    long status = answer->status;
+    char detail[sizeof said->code + sizeof said->message + 32];
+    snprintf(detail, sizeof detail, "HTTP %ld%s%s%s%s", status, *said->code ? ", " : "", said->code,
+             *said->message ? ": " : "", said->message);
+    if (status == 401 || status == 403)
+        return fail(err, EACCES, "access is denied (%s)%s", detail,
+                    *said->code ? "" : "; check token_file, or the keys for S3");
+    if (status == 404 || status == 410)
+        return fail(err, ENOENT, "there is no such object (%s)", detail);
+    return fail(err, EIO, "the server answers %s", detail);
+}

@@ -1,0 +1,45 @@
+/* What a server has said, and what that means. */
+#pragma once
+
+#include <curl/curl.h>
+
+#include "net/http/document.h"
+#include "net/http/fields.h"
+
+struct answer {
+    long status;         /* 0 if there was none. */
+    struct extent range; /* What the body of a 206 holds. */
+    uint64_t total;      /* The size of the whole object, or NOT_SET. */
+
+    /* A fingerprint of the strong ETag, or else of the weak one and the date; or empty. */
+    struct short_text validator;
+    bool validator_is_strong; /* No other bytes can have it. */
+    time_t modified;          /* Or -1. */
+
+    uint64_t retry_after_ms, quota_wait_ms;
+    char *etag, *location, *region; /* NULL where there is none. */
+    struct document document;       /* The body, if nobody took it. */
+};
+
+/* One version of an object. */
+struct version {
+    struct short_text validator; /* Empty unless it is strong. */
+    uint64_t size;
+    time_t modified;
+};
+
+#define AUTO_ANSWER __attribute__((cleanup(answer_free)))
+
+/* Leaves it zeroed. */
+void answer_free(struct answer *answer);
+/* Reads a transfer's status and headers. Fails if they announce a body that we cannot use. */
+int answer_read(CURL *transfer, struct answer *out, struct error *err);
+
+struct version answer_version(const struct answer *answer);
+bool answer_is_success(const struct answer *answer);
+bool answer_is_redirect(const struct answer *answer);
+/* The same request may well get a better one. */
+bool answer_is_transient(const struct answer *answer);
+bool answer_blames_old_keys(const struct answer *answer);
+/* Makes the error for one that is no success, and returns -1. */
+int answer_fail(const struct answer *answer, struct error *err);

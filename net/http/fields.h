@@ -1,0 +1,16 @@
+/* The values of the header fields that we act on. */
+#pragma once
+
+#include <time.h>
+
+#include "codec/volume/volume.h"
+
+/* A Content-Range that has a range. `total` is NOT_SET if the server does not know it. */
+bool parse_content_range(struct span text, struct extent *range, uint64_t *total);
+/* Whether a Content-Encoding leaves the bytes as we can read them. */
+bool encoding_is_readable(struct span text);
+
+/* Each gives the milliseconds to wait, an hour at most, or 0. `now` is the server's time. */
+uint64_t parse_retry_after(const char *text, time_t now);
+/* Until every quota that a RateLimit shows as used up is renewed. */
+uint64_t parse_rate_limit(struct span text);

@@ -1,0 +1,111 @@
+#include "net/http/route.h"
+
+enum {
+    MAX_REDIRECTS = 10,
+    PATIENCE_MS = 2000, /* With a new destination that is down, before we ask for another. */
+};
+
+/* One thread's copy of the route, and what it has learnt by using it. */
+struct trip {
+    char *url;
+    uint64_t number, found_at;
+    enum { UNTRIED, REDIRECTED, EXPIRED } outcome;
+    bool found_here;
+};
+
+static void trip_free(struct trip *trip)
+{
+    free(trip->url);
+}
+
+static int decline(void *context, const struct answer *answer, struct error *err)
+{
+    (void)context, (void)answer;
+    return fail(err, ECANCELED, "only a redirect was wanted");
+}
+
+/* Takes one step. This is a GET, as a redirect may be signed for its method too. */
+static int resolve(struct route *route, struct attempt *attempt, struct error *err)
+{
+    AUTO_ANSWER struct answer answer = {0};
+    struct request request = {.url = route->url, .accept = decline};
+    uint64_t now = clock_ms();
+    uint64_t until = route->no_quota_until;
+    if (now < until)
+        retry_hold(&route->target.retry, until - now);
+    if (request_send(&route->target, &request, attempt, &answer, err) != 0) {
+        if (!answer_is_redirect(&answer))
+            return -1;
+        route->no_quota_until = clock_ms() + answer.quota_wait_ms;
+        free(route->url);
+        route->url = TAKE(answer.location);
+    }
+    route->leads_on = false;
+    route->found_at = clock_ms();
+    return 0;
+}
+
+/* Of the threads that bring the same news, the first acts on it and the others wait. */
+static int consult(struct route *route, struct trip *trip, struct attempt *attempt,
+                   struct error *err)
+{
+    TRY(wait_lock(&route->mutex, clock_ms() + attempt->silence_ms, err));
+    AUTO(pthread_mutex_unlock) pthread_mutex_t *held = &route->mutex;
+    if (trip->outcome != UNTRIED && trip->number == route->number) {
+        if (trip->outcome == EXPIRED)
+            free(TAKE(route->url));
+        route->leads_on = true;
+        route->number++;
+    }
+    if (route->leads_on) {
+        TRY(resolve(route, attempt, err));
+        trip->found_here = true;
+    }
+    trip->number = route->number;
+    trip->found_at = route->found_at;
+    free(TAKE(trip->url));
+    return route->url && !(trip->url = strdup(route->url)) ? fail_memory(err) : 0;
+}
+
+/* Stores differ in the status with which they refuse an old signature. */
+static bool has_expired(const struct trip *trip, const struct answer *answer,
+                        const struct error *err)
+{
+    bool down = answer->status ? answer->status >= 500 && !answer->retry_after_ms
+                               : err->code == ECONNRESET || err->code == ETIMEDOUT;
+    bool refused = answer->status / 100 == 4 && !answer_is_transient(answer);
+    return trip->url && !trip->found_here &&
+           (refused || (down && clock_ms() - trip->found_at >= PATIENCE_MS));
+}
+
+int route_get(struct route *route, struct request request, struct attempt *attempt,
+              struct answer *answer, struct error *err)
+{
+    __attribute__((cleanup(trip_free))) struct trip trip = {0};
+    for (unsigned steps = 0; steps <= MAX_REDIRECTS; steps++) {
+        answer_free(answer);
+        TRY(consult(route, &trip, attempt, err));
+        request.url = trip.url;
+        if (request_send(&route->target, &request, attempt, answer, err) == 0)
+            return 0;
+        if (answer_is_redirect(answer))
+            route->no_quota_until = clock_ms() + answer->quota_wait_ms;
+        else if (!has_expired(&trip, answer, err))
+            return -1;
+        trip.outcome = answer_is_redirect(answer) ? REDIRECTED : EXPIRED;
+    }
+    return fail(err, ELOOP, "more than %d redirects", MAX_REDIRECTS);
+}
+
+int route_open(struct route *route, const char *location, const struct credentials *credentials,
+               uint64_t timeout_ms, struct error *err)
+{
+    pthread_mutex_init(&route->mutex, NULL);
+    return target_open(&route->target, location, credentials, timeout_ms, err);
+}
+
+void route_close(struct route *route)
+{
+    target_close(&route->target);
+    free(route->url);
+}
