@@ -7,6 +7,7 @@ foreach target : [
     'descriptor',
     'fold',
     'folder',
+    'http',
     'npy',
     'safetensors',
     'seek_table',

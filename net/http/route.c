@@ -2,7 +2,8 @@
 
 enum {
     MAX_REDIRECTS = 10,
-    PATIENCE_MS = 2000, /* With a new destination that is down, before we ask for another. */
+    PATIENCE_MS =
+        2000, /* With a new destination that does not deliver, before we ask for another. */
 };
 
 /* One thread's copy of the route, and what it has learnt by using it. */
@@ -24,6 +25,17 @@ static int decline(void *context, const struct answer *answer, struct error *err
     return fail(err, ECANCELED, "only a redirect was wanted");
 }
 
+/* Whether a destination's failure means that it is time to start again. Stores differ in the status
+ * with which they refuse an old signature, and some redirect to a page about it. */
+static bool has_expired(uint64_t found_at, const struct answer *answer, const struct error *err)
+{
+    if (answer->status / 100 == 4)
+        return !answer_is_transient(answer);
+    bool at_fault = answer->status ? answer->status >= 300 && !answer->retry_after_ms
+                                   : err->code != EINTR && err->code != EAGAIN;
+    return at_fault && clock_ms() - found_at >= PATIENCE_MS;
+}
+
 /* Takes one step. This is a GET, as a redirect may be signed for its method too. */
 static int resolve(struct route *route, struct attempt *attempt, struct error *err)
 {
@@ -34,8 +46,11 @@ static int resolve(struct route *route, struct attempt *attempt, struct error *e
     if (now < until)
         retry_hold(&route->target.retry, until - now);
     if (request_send(&route->target, &request, attempt, &answer, err) != 0) {
-        if (!answer_is_redirect(&answer))
+        if (!answer_is_redirect(&answer)) {
+            if (route->url && has_expired(route->found_at, &answer, err))
+                free(TAKE(route->url));
             return -1;
+        }
         route->no_quota_until = clock_ms() + answer.quota_wait_ms;
         free(route->url);
         route->url = TAKE(answer.location);
@@ -67,17 +82,6 @@ static int consult(struct route *route, struct trip *trip, struct attempt *attem
     return route->url && !(trip->url = strdup(route->url)) ? fail_memory(err) : 0;
 }
 
-/* Stores differ in the status with which they refuse an old signature. */
-static bool has_expired(const struct trip *trip, const struct answer *answer,
-                        const struct error *err)
-{
-    bool down = answer->status ? answer->status >= 500 && !answer->retry_after_ms
-                               : err->code == ECONNRESET || err->code == ETIMEDOUT;
-    bool refused = answer->status / 100 == 4 && !answer_is_transient(answer);
-    return trip->url && !trip->found_here &&
-           (refused || (down && clock_ms() - trip->found_at >= PATIENCE_MS));
-}
-
 int route_get(struct route *route, struct request request, struct attempt *attempt,
               struct answer *answer, struct error *err)
 {
@@ -90,9 +94,12 @@ int route_get(struct route *route, struct request request, struct attempt *attem
             return 0;
         if (answer_is_redirect(answer))
             route->no_quota_until = clock_ms() + answer->quota_wait_ms;
-        else if (!has_expired(&trip, answer, err))
+        if (trip.url && !trip.found_here && has_expired(trip.found_at, answer, err))
+            trip.outcome = EXPIRED;
+        else if (answer_is_redirect(answer))
+            trip.outcome = REDIRECTED;
+        else
             return -1;
-        trip.outcome = answer_is_redirect(answer) ? REDIRECTED : EXPIRED;
     }
     return fail(err, ELOOP, "more than %d redirects", MAX_REDIRECTS);
 }

@@ -5,7 +5,8 @@
 #include "net/http/route.h"
 
 /* Hands the whole object to the consumer's `take`, in order. Each transfer first calls `begin` with
- * the consumer's context, so what a broken one had delivered is void then. */
+ * the consumer's context, so what a broken one had delivered is void then. Their errors mean what
+ * they do for a request's `take`. */
 int whole_produce(struct route *route, const struct consumer *consumer,
                   int (*begin)(void *context, struct error *), struct version *out,
                   struct error *err);

@@ -25,6 +25,7 @@ from tests.support.harness import (
     reserve_port,
     run,
 )
+from tests.support.web import Web
 
 
 @pytest.fixture(autouse=True)
@@ -35,6 +36,8 @@ def environment(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
     for name in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_CONFIG_FILE", "aws-config")
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", "aws-credentials")
     for name in "ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS":
         monkeypatch.setenv(name, f"log_path={tmp_path}/sanitizer:allocator_may_return_null=1")
     yield
@@ -100,6 +103,13 @@ def serve(spawn):
             return server
 
         yield start
+
+
+@pytest.fixture
+def web():
+    """web(script) gives a scripted HTTP server."""
+    with contextlib.ExitStack() as stack:
+        yield lambda script, **keywords: stack.enter_context(Web(script, **keywords))
 
 
 @pytest.fixture

@@ -1,16 +1,19 @@
-"""HTTP and S3: real servers, and a scripted one for what they will not do on request."""
+"""HTTP: real servers, and a scripted one for what they will not do on request."""
 
 import contextlib
-import http.server
+import email.utils
+import itertools
 import os
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests.support import model, servers, wire
-from tests.support.folders import PLAIN, buffers_under, check_view, weights, write_folder
+from tests.support.folders import PLAIN, buffers_under, check_view, write_folder
 from tests.support.harness import (
     HURRAY,
     MIB,
@@ -24,6 +27,9 @@ from tests.support.harness import (
     refusal,
     run,
 )
+
+EMPTY = wire.container([])
+LONG_AGO = "Wed, 01 Jan 2020 00:00:00 GMT"
 
 
 @pytest.fixture
@@ -124,110 +130,276 @@ def test_https_and_refusals(nginx, save, certificates):
     assert "hunter2" not in refusal(HURRAY, "ls", url.replace("//", "//me:hunter2@"), status=2)
 
 
-class Scripted(http.server.BaseHTTPRequestHandler):
-    """Serves `content`, after letting `trouble` change the status, the range or the body."""
-
-    def do_GET(self):
-        content = self.server.content
-        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-        status, first, body = self.server.trouble(self, first, content[first : last + 1])
-        self.send_response(status)
-        self.send_header("Content-Range", f"bytes {first}-{first + len(body) - 1}/{len(content)}")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        with contextlib.suppress(OSError):
-            self.wfile.write(body)
-
-    def log_message(self, *_):
-        pass
+@pytest.fixture
+def content(big):
+    return wire.container([big])
 
 
-@contextlib.contextmanager
-def scripted(content, trouble):
-    kind = type("Server", (http.server.ThreadingHTTPServer,), {"request_queue_size": 128})
-    with kind(("127.0.0.1", 0), Scripted) as server:
-        server.content, server.trouble = content, trouble
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
+def complaint_of(mounted):
+    """Why the end of the big tensor cannot be read."""
+    with pytest.raises(OSError):
+        read_at(mounted / "big.bin", 20 * MIB, 10)
+    return mounted.status()["errors"][0]["message"]
 
 
-def test_busy_answers_and_short_ranges_are_retried(mount, big):
+def test_busy_answers_and_short_ranges_are_retried(web, mount, big, content):
     statuses = iter([503, 206, 429, 206, 500, 206, 206, 502, 206, 503, 429])
-    with scripted(
-        wire.container([big]), lambda _, first, body: (next(statuses, 206), first, body[:700_000])
-    ) as url:
-        mounted = mount(url)
-        check_file(mounted / "big.bin", big.buffers[0])
-        assert mounted.status()["connection"]["retries"] >= 6
+
+    def script(request):
+        first, end = request.span
+        if (status := next(statuses, 206)) != 206:
+            return request.reply(status, b"<html>" * 20_000)
+        request.serve(content, (first, min(end, first + 700_000)))
+
+    mounted = mount(web(script).url)
+    check_file(mounted / "big.bin", big.buffers[0])
+    assert mounted.status()["connection"]["retries"] >= 6
 
 
-@pytest.mark.parametrize(
-    "lie", [lambda first, body: (first + 1, body), lambda first, body: (first, body + b"x")]
-)
-def test_a_wrong_range_is_never_data(lie, big):
-    with scripted(wire.container([big]), lambda _, first, body: (206, *lie(first, body))) as url:
-        assert "range" in refusal(HURRAY, "ls", url)
+LIES = {
+    "shifted": lambda r, first, end: r.serve(EMPTY, (first + 1, end + 1)),
+    "longer": lambda r, first, end: r.serve(EMPTY + b"x", (first, end + 1), len(EMPTY)),
+    "length": lambda r, *_: r.reply(206, b"xx", ETag='"1"', Content_Range="bytes 0-0/9"),
+    "unsaid": lambda r, *_: r.serve(EMPTY, Content_Range=None),
+}
 
 
-def test_descriptors_are_fetched_together():
+@pytest.mark.parametrize("truths", [0, 1])
+@pytest.mark.parametrize("lie", LIES)
+def test_a_wrong_range_is_never_data(lie, truths, web):
+    def script(request):
+        honest = len(server.seen) <= truths
+        request.serve(EMPTY) if honest else LIES[lie](request, *request.span)
+
+    server = web(script)
+    assert "range" in refusal(HURRAY, "ls", server.url)
+
+
+def test_descriptors_are_fetched_together(web):
     """Each of these requests is answered only once eight are waiting."""
     items = model.named([wire.dense(noise(MIB // 4)) for _ in range(8)])
-    together = threading.Barrier(8, timeout=60)
+    content, together = wire.container(items), threading.Barrier(8, timeout=60)
 
-    def trouble(_, first, body):
-        if body == items[0].descriptor():
+    def script(request):
+        if content[slice(*request.span)] == items[0].descriptor():
             together.wait()
-        return 206, first, body
+        request.serve(content)
 
-    with scripted(wire.container(items), trouble) as url:
-        assert hurray("ls", url, "--json", "--timeout", "150").count(b"\n") == 8
-
-
-def test_a_session_token_is_signed_and_stays_home():
-    seen = []
-
-    def trouble(request, first, body):
-        seen.append(request)
-        return 206, first, body
-
-    with scripted(wire.container([]), trouble) as url:
-        settings = {
-            "AWS_ENDPOINT_URL": url,
-            "AWS_SESSION_TOKEN": "ticket",
-            "AWS_REGION": "eu-west-3",
-        }
-        hurray("ls", "s3://bucket/a b+c", env=os.environ | servers.S3_KEYS | settings)
-    headers = seen[0].headers
-    assert (seen[0].path, headers["x-amz-security-token"]) == ("/bucket/a%20b%2Bc", "ticket")
-    assert (
-        "/eu-west-3/s3/" in headers["Authorization"]
-        and "x-amz-security-token" in headers["Authorization"]
-    )
+    assert hurray("ls", web(script).url, "--json", "--timeout", "150").count(b"\n") == 8
 
 
-@pytest.mark.plain_build
-@pytest.mark.timeout(500)
-def test_s3(mount, save, big, tmp_path, monkeypatch):
-    need(servers.WEED, "seaweedfs (scripts/deps tools)")
-    location, key = "s3://models/dir/a model.hry", "models/dir/a%20model.hry"
-    with servers.s3(tmp_path / "s3") as endpoint:
-        for name, value in {**servers.S3_KEYS, "AWS_ENDPOINT_URL": endpoint}.items():
-            monkeypatch.setenv(name, value)
-        servers.s3_put(endpoint, key, save(wire.container([big])))
-        check_file(mount(location, "timeout=120") / "big.bin", big.buffers[0])
-        servers.s3_put(endpoint, "models/w", save(weights(w=b"data")))
-        check_file(mount("s3://models/w", "timeout=120") / "w.bin", b"data")
-        assert "404" in refusal(HURRAY, "ls", "s3://models/missing")
-        assert "denied" in refusal(
-            HURRAY, "ls", location, env=os.environ | {"AWS_SECRET_ACCESS_KEY": "wrong"}
+def test_connections_are_kept(web):
+    content = wire.stream([wire.dense(noise(MIB)) for _ in range(8)])
+    server = web(lambda request: request.serve(content))
+    hurray("ls", server.url)
+    assert len(server.seen) > 8 and server.connections == 1
+
+
+def test_a_broken_transfer_is_resumed(web, mount, big, content):
+    server = web(lambda request: request.serve(content, cut=MIB))
+    assert read_at(mount(server.url) / "big.bin", 0, 25 * MIB) == big.buffers[0]
+    assert server.sent < len(content) + MIB
+
+
+def test_a_slow_link_is_never_late(web, mount):
+    """One request takes longer than the timeout."""
+    item = wire.dense(noise(MIB - 8192), "w")
+    content = wire.container([item])
+    mounted = mount(web(lambda request: request.serve(content), rate=200e3).url, "timeout=4")
+    check_file(mounted / "w.bin", item.buffers[0])
+    assert mounted.status()["errors"] == []
+
+
+def test_silence_ends_a_transfer(web, mount, big, content):
+    healed = threading.Event()
+
+    def stall(request):
+        request.serve(content, cut=0)
+        healed.wait(150)
+
+    server = web(lambda request: request.serve(content))
+    mounted = mount(server.url, "timeout=2")
+    server.script, serve = stall, server.script
+    try:
+        assert "silent" in complaint_of(mounted)
+    finally:
+        server.script = serve
+        healed.set()
+    check_file(mounted / "big.bin", big.buffers[0])
+
+
+UNPINNED = {
+    "nothing": ({"ETag": None}, "no strong ETag"),
+    "weak": ({"ETag": 'W/"1"'}, "no strong ETag"),
+    "this second": ({"ETag": None, "Last_Modified": LONG_AGO, "Date": LONG_AGO}, "no strong ETag"),
+    "no size": ({"total": "*"}, "size"),
+}
+
+
+@pytest.mark.parametrize("kind", UNPINNED)
+def test_an_object_that_cannot_be_pinned_is_fetched_whole(kind, web, mount, big, content):
+    """The first whole answer breaks off, and by the second the object is another."""
+    (how, words), other = UNPINNED[kind], other_version(big)
+    answers = [(wire.container([other]), None), (content + bytes(MIB), len(content) + 1)]
+
+    def script(request):
+        body, cut = (content, None) if request.headers["Range"] else answers.pop()
+        request.serve(body, cut=cut, **how)
+
+    server = web(script)
+    mounted = mount(server.url)
+    check_file(mounted / "big.bin", other.buffers[0])
+    assert words in mounted.said and len(server.seen) == 3
+
+
+def test_a_whole_object_that_never_arrives(web, content):
+    server = web(lambda request: request.serve(content, ETag=None, cut=1000))
+    assert "gave up" in refusal(HURRAY, "ls", server.url, "--timeout", "1")
+
+
+def test_an_empty_object(web):
+    server = web(lambda request: request.reply(416 if request.headers["Range"] else 200))
+    assert hurray("verify", server.url) == hurray("verify", "-", input=b"")
+
+
+CHANGES = {
+    "date": (lambda r, c: r.serve(c, ETag=None, Last_Modified=r.date_time_string(5)), "changed"),
+    "size": (lambda r, c: r.serve(c + b"x", ETag=None, Last_Modified=LONG_AGO), "changed"),
+    "shrunk": (lambda r, c: r.reply(416), "changed"),
+    "whole and new": (lambda r, c: r.reply(200, c, ETag='"2"'), "changed"),
+    "whole": (lambda r, c: r.reply(200, c, Last_Modified=LONG_AGO), "stopped honouring ranges"),
+    "portal": (lambda r, c: r.reply(200, b"<html>Log in</html>"), "200 no longer says"),
+    "precondition": (lambda r, c: r.reply(412), "answers HTTP 412"),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_trouble_in_mid_session_is_named_truly(change, web, mount, content):
+    server = web(lambda request: request.serve(content, ETag=None, Last_Modified=LONG_AGO))
+    mounted = mount(server.url, "timeout=1")
+    server.script = lambda request: CHANGES[change][0](request, content)
+    assert CHANGES[change][1] in complaint_of(mounted)
+
+
+QUIRKS = {
+    "some 200": lambda r, c, n: r.reply(200, c, ETag='"1"') if n % 3 == 1 else r.serve(c),
+    "no size later": lambda r, c, n: r.serve(c, total="*" if n else None),
+    "own ETag refused": lambda r, c, n: r.reply(412) if r.headers["If-Match"] else r.serve(c),
+    "bare ETag": lambda r, c, n: r.serve(c, ETag="0x8D"),
+    "aws-chunked": lambda r, c, n: r.serve(c, Content_Encoding="aws-chunked"),
+    "empty encoding": lambda r, c, n: r.serve(c, Content_Encoding=""),
+}
+
+
+@pytest.mark.parametrize("quirk", QUIRKS)
+def test_quirks_that_do_no_harm(quirk, web, mount, big, content):
+    numbers = itertools.count()
+    mounted = mount(web(lambda request: QUIRKS[quirk](request, content, next(numbers))).url)
+    check_file(mounted / "big.bin", big.buffers[0])
+    assert (mounted.said, mounted.status()["errors"]) == ("", [])
+
+
+def test_an_encoding_that_changes_the_bytes(web):
+    server = web(lambda request: request.serve(EMPTY, Content_Encoding="aws-chunked, gzip"))
+    assert "gzip" in refusal(HURRAY, "ls", server.url)
+
+
+def waits(seconds):
+    """Ways to ask for one. The date is by a clock that is far from ours."""
+    later = email.utils.parsedate_to_datetime(LONG_AGO).timestamp() + seconds
+    return [
+        {"Retry_After": seconds},
+        {"Retry_After": email.utils.formatdate(later, usegmt=True), "Date": LONG_AGO},
+        {"RateLimit": f'"day";r=5;t=9000, "resolvers";r=0;t={seconds}'},
+    ]
+
+
+@pytest.mark.parametrize("way", range(3))
+def test_a_wait_is_obeyed(way, web):
+    times = []
+
+    def script(request):
+        times.append(time.monotonic())
+        request.serve(EMPTY) if len(times) > 1 else request.reply(429, **waits(1)[way])
+
+    server = web(script)
+    hurray("ls", server.url)
+    assert times[1] - times[0] > 0.99
+    server.script, server.seen = lambda request: request.reply(503, **waits(600)[way]), []
+    assert "past the timeout" in refusal(HURRAY, "ls", server.url) and len(server.seen) == 1
+
+
+def test_a_spent_quota_binds_only_its_host(web):
+    spent = '"resolvers";r=0;t=600'
+    store = web(lambda request: request.serve(EMPTY))
+
+    def redirect(request):
+        request.reply(
+            302, Location=store.url, RateLimit=None if request.headers["Range"] else spent
         )
 
-        mounted = mount(location)
-        assert read_at(mounted / "big.bin", 0, 10) == big.buffers[0][:10]
-        servers.s3_put(endpoint, key, save(wire.container([other_version(big)])))
-        with pytest.raises(OSError):
-            read_at(mounted / "big.bin", 20 * MIB, 10)
-        assert "changed" in mounted.status()["errors"][0]["message"]
+    hurray("ls", (hub := web(redirect)).url)
+    hub.script, hub.seen = lambda request: request.serve(EMPTY, RateLimit=spent), []
+    assert "past the timeout" in refusal(HURRAY, "ls", hub.url) and len(hub.seen) == 1
+
+
+@pytest.mark.parametrize("end", [400, 403, 503])
+def test_a_redirect_is_resolved_once_and_again_when_it_expires(end, web, mount):
+    """It is signed for the range that the hub was asked for. Many readers find it expired."""
+    item, epoch = wire.dense(noise(64 * MIB), "w"), 0
+    content = wire.container([item])
+
+    def deliver(request):
+        valid = request.path in (f"/{epoch}/None", f"/{epoch}/{request.headers['Range']}")
+        request.serve(content) if valid else request.reply(end)
+
+    store = web(deliver)
+    hub = web(lambda r: r.reply(302, Location=f"{store.url}/{epoch}/{r.headers['Range']}"))
+    mounted = mount(hub.url)
+    assert [headers["Range"] for _, headers in hub.seen] == ["bytes=0-0", None]
+    epoch += 1
+    with ThreadPoolExecutor(8) as pool:
+        pieces = pool.map(lambda i: read_at(mounted / "w.bin", i * 8 * MIB, 8 * MIB), range(8))
+        assert b"".join(pieces) == item.buffers[0]
+    assert [headers["Range"] for _, headers in hub.seen[2:]] == [None]
+
+
+def test_an_old_destination_that_redirects_has_expired(web, mount, big, content):
+    current = "/first"
+    store = web(lambda r: r.serve(content) if r.path == current else r.reply(302, Location="/why"))
+    mounted = mount(web(lambda request: request.reply(302, Location=store.url + current)).url)
+    time.sleep(2.1)  # Until then it would be taken for a step on the way.
+    current = "/second"
+    check_file(mounted / "big.bin", big.buffers[0])
+    assert "/why" not in [path for path, _ in store.seen]
+
+
+def test_a_fresh_redirect_that_is_refused(web):
+    store = web(lambda request: request.refuse(403, "AccessDenied"))
+    hub = web(lambda request: request.reply(302, Location=store.url))
+    assert "AccessDenied" in refusal(HURRAY, "ls", hub.url)
+    assert (len(hub.seen), len(store.seen)) == (2, 1)
+
+
+QUERIES = {
+    "X-Amz-Date={0}&X-Amz-Credential={0}&X-Amz-Security-Token={0}&X-Amz-Signature={0}": True,
+    "AWSAccessKeyId={0}&Expires={0}&versionId=1&Signature={0}": True,
+    "Policy={0}&Signature={0}&Key-Pair-Id={0}": True,
+    "x-goog-date={0}&x-goog-signature={0}": True,
+    "sv={0}&se={0}&sp=r&sig={0}": True,
+    "versionId={0}&X-Amz-Signature=1": False,
+    "sp={0}": False,
+}
+
+
+@pytest.mark.parametrize("query", QUERIES)
+def test_only_a_signature_is_no_part_of_the_address(query, web, mount):
+    item = wire.dense(noise(4 * MIB), "w")
+    content = wire.container([item])
+    server = web(lambda request: request.serve(content))
+    for value in "ab":
+        mounted = mount(f"{server.url}/m?{query.format(value)}")
+        assert read_at(mounted / "w.bin", 0, 4 * MIB) == item.buffers[0]
+        mounted.unmount()
+    assert server.seen[-1][0] == f"/m?{query.format('b')}"
+    assert (server.sent < 6 * MIB) == QUERIES[query]

@@ -23,6 +23,22 @@ TARGETS = [
     "seek_table",
     "server",
     "client",
+    "http",
+]
+
+HTTP_SEEDS = [
+    b"bytes 0-99/100",
+    b"bytes 5-18446744073709551614/*",
+    b"identity, aws-chunked",
+    b"120",
+    b"Wed, 01 Jan 2020 00:00:00 GMT",
+    b'"day";r=5;t=9000, "resolvers";r=0;t=30',
+    b"<Error><Code>A</Code><Message>%s &amp;</Message><Region>b</Region></Error>" % (b"m" * 250),
+    b' <?xml version="1.0"?><Result><UploadId>a</UploadId></Result>',
+    b'{"Version": 1, "AccessKeyId": "a", "SecretAccessKey": "b", "SessionToken": "c",'
+    b' "Expiration": "2030-01-31T12:00:00.5+01:00"}',
+    b"https://Example.org:443/a/../b?v=1&Expires=2&Signature=c&Key-Pair-Id=d#e",
+    b"http://me:secret@[::1]/a?sv=1&sig=2",
 ]
 
 
@@ -119,6 +135,7 @@ def seeds(build):
         "server": [client_script(item) for item in items[:30]],
         "client": [b"\0" + peer.item_messages(1, item) for item in items[:20]]
         + [listing_script(item) for item in items[:20]],
+        "http": HTTP_SEEDS,
     }
 
 
