@@ -3,6 +3,7 @@ commands_needs = [net_dep, dependency('libcap')]
 commands_lib = static_library(
     'commands',
     files(
+        'cli/cache.c',
         'cli/get_put.c',
         'cli/ls.c',
         'cli/pack.c',

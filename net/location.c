@@ -4,7 +4,7 @@
 
 #include "codec/place/directory.h"
 #include "net/client/remote.h"
-#include "net/http/http.h"
+#include "net/http/volume.h"
 
 bool location_is_remote(const char *location)
 {
@@ -13,15 +13,10 @@ bool location_is_remote(const char *location)
 
 void location_label(const char *location, char label[PATH_MAX])
 {
-    if (!location_is_remote(location) || strncmp(location, "s3:", 3) == 0) {
+    if (is_http_url(location))
+        http_label(location, label);
+    else
         snprintf(label, PATH_MAX, "%s", location);
-        return;
-    }
-    const char *authority = strstr(location, "://") + 3;
-    const char *at = memrchr(authority, '@', strcspn(authority, "/?#"));
-    const char *host = at ? at + 1 : authority;
-    snprintf(label, PATH_MAX, "%.*s%.*s", (int)(authority - location), location,
-             (int)strcspn(host, "?#"), host);
 }
 
 static int read_level3(const char *url, const struct location_options *options, struct volume **out,
@@ -29,7 +24,9 @@ static int read_level3(const char *url, const struct location_options *options, 
 {
     AUTO(peer_close) struct peer *peer = NULL;
     AUTO(volume_close) struct volume *volume = NULL;
-    TRY(peer_open(url, &options->credentials, options->open.timeout_ms, &peer, err));
+    TRY(options->open.cache.offline
+            ? peer_new(url, &peer, err)
+            : peer_open(url, &options->credentials, options->open.timeout_ms, &peer, err));
     if (listing_fetch(&peer, &options->open, &volume, err) != 0) {
         if (!peer || err->code != ENOENT)
             return -1;
@@ -45,15 +42,12 @@ static int read_level3(const char *url, const struct location_options *options, 
 int location_open(const char *location, const struct location_options *options, struct volume **out,
                   struct error *err)
 {
-    AUTO_OPENED struct opened file = OPENED_NONE;
-    char label[PATH_MAX];
-    if (!location_is_remote(location))
-        return volume_open_path(location, &options->open, out, err);
-    if (is_level3_url(location))
-        return read_level3(location, options, out, err);
-    location_label(location, label);
-    TRY(http_open(location, &options->open, &options->credentials, &file, err));
-    return volume_read(&file, span_of(path_basename(label)), &options->open, out, err);
+    if (options->open.cache.offline && !cache_is_trusted(&options->open.cache))
+        return fail(err, EINVAL, "verify checks the origin, so it cannot go with offline");
+    if (is_http_url(location))
+        return http_read_volume(location, &options->open, &options->credentials, out, err);
+    return is_level3_url(location) ? read_level3(location, options, out, err)
+                                   : volume_open_path(location, &options->open, out, err);
 }
 
 int location_open_flat(const char *location, const struct location_options *options,

@@ -28,6 +28,7 @@ net_lib = static_library(
         'http/s3.c',
         'http/target.c',
         'http/upload.c',
+        'http/volume.c',
         'http/whole.c',
         'location.c',
         'server/answer.c',

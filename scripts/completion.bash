@@ -9,16 +9,18 @@ _hurray_offer() {
 }
 
 _hurray() {
-    local source='--permissive --max-depth --timeout --cache-dir --cache-size --keys --ca --cert
-        --key --psk-file --token-file'
+    local source='--permissive --max-depth --timeout --cache-dir --cache-size --offline --keys
+        --ca --cert --key --psk-file --token-file'
     if ((COMP_CWORD == 1)); then
-        _hurray_offer ls verify pack serve get put --help --version
+        _hurray_offer ls verify pack serve get put cache --help --version
     elif [[ ${COMP_WORDS[COMP_CWORD - 1]} == --layout ]]; then
         _hurray_offer row_major column_major
+    elif [[ $COMP_CWORD == 2 && ${COMP_WORDS[1]} == cache && ${COMP_WORDS[2]} != -* ]]; then
+        _hurray_offer fetch prune
     elif [[ ${COMP_WORDS[COMP_CWORD]} == -* ]]; then
         case ${COMP_WORDS[1]} in
         pack) _hurray_offer --output --stream --zstd --group --exclude "${source#--permissive}" ;;
-        ls) _hurray_offer --json "$source" ;;
+        ls | cache) _hurray_offer --json "$source" ;;
         get) _hurray_offer --output --layout --parallel "$source" ;;
         serve)
             _hurray_offer --listen --store --store-limit --client-ca --insecure \
@@ -32,8 +34,8 @@ _hurray() {
 _mount_hurray() {
     if [[ ${COMP_WORDS[COMP_CWORD - 1]} == -o ]]; then
         _hurray_offer view= io= readahead= verify permissive max_depth= follow foreground \
-            allow_other uid= gid= umask= auto_unmount cache_dir= cache_size= preload timeout= \
-            keys= ca= cert= key= psk_file= token_file=
+            allow_other uid= gid= umask= auto_unmount cache_dir= cache_size= preload offline \
+            timeout= keys= ca= cert= key= psk_file= token_file=
     elif [[ ${COMP_WORDS[COMP_CWORD]} == -* ]]; then
         _hurray_offer -o -f -s -v --foreground --help --version
     fi

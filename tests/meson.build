@@ -2,6 +2,7 @@ support_lib = static_library('support', 'support/exercise.c', dependencies: fs_d
 support_dep = declare_dependency(link_with: support_lib, dependencies: fs_dep)
 
 foreach target : [
+    'cache',
     'client',
     'container',
     'descriptor',
@@ -33,7 +34,7 @@ executable('bench-reader', 'bench/reader.c', dependencies: codec_dep)
 
 cmocka = dependency('cmocka', required: get_option('tests'))
 wrapped = '-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray'
-foreach name : cmocka.found() ? ['allocation', 'base', 'composites', 'descriptor', 'values'] : []
+foreach name : cmocka.found() ? ['allocation', 'base', 'cache', 'composites', 'descriptor', 'values'] : []
     unit = executable(
         'test-' + name,
         'unit/test_' + name + '.c',

@@ -2,12 +2,6 @@
 
 #include <sys/mman.h>
 
-void pool_init(struct pool *pool, size_t buffer_size)
-{
-    *pool = (struct pool){.buffer_size = buffer_size};
-    pthread_mutex_init(&pool->mutex, NULL);
-}
-
 static void push(struct pool *pool, void *buffer)
 {
     *(void **)buffer = pool->spare;

@@ -14,8 +14,12 @@ struct pool {
     struct bytes pages; /* void * */
 };
 
-/* `buffer_size` divides a huge page. */
-void pool_init(struct pool *pool, size_t buffer_size);
+/* `size` divides a huge page. */
+#define POOL(size)                                                                                 \
+    {                                                                                              \
+        .mutex = PTHREAD_MUTEX_INITIALIZER, .buffer_size = (size)                                  \
+    }
+
 /* Gives NULL if memory has run out. */
 void *pool_take(struct pool *pool);
 void pool_give_back(struct pool *pool, void *buffer);

@@ -63,10 +63,3 @@ int swapped_bytes_open(struct slice input, size_t width, struct source **out, st
 {
     return converter_open(&swap_ops, input.size, input, width, out, err);
 }
-
-void converter_redirect(struct source *converter, struct source *file)
-{
-    struct slice *input = &((struct converter *)converter)->input;
-    source_close(input->source);
-    input->source = source_share(file);
-}

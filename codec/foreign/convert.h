@@ -6,5 +6,3 @@
 /* Each shares the source of `input`. */
 int packed_bools_open(struct slice input, struct source **out, struct error *err);
 int swapped_bytes_open(struct slice input, size_t width, struct source **out, struct error *err);
-/* Has a converter read the same bytes from `file`, which it shares, before anyone else uses it. */
-void converter_redirect(struct source *converter, struct source *file);

@@ -104,8 +104,8 @@ static void render_buffers(struct renderer *r, const struct volume *volume, cons
 {
     struct stem stem = stem_of(item);
     json_t *buffers = json_array();
-    bool in_place = !item->source && volume->source &&
-                    source_backing(volume->source, 0, 0).kind == BACKING_ORIGINAL;
+    bool in_place =
+        !item->source && volume->source && source_backing(volume->source).kind == BACKING_ORIGINAL;
     r->depth++;
     for (unsigned i = 0; i < d->buffer_count; i++) {
         struct role role = descriptor_role(d, i);

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <sys/inotify.h>
 
+#include "codec/cache/room.h"
 #include "codec/readers/stream.h"
 #include "codec/readers/table.h"
 #include "codec/source/file.h"

@@ -4,14 +4,9 @@
 #include <sys/stat.h>
 #include <time.h>
 
-#include "codec/base/sort.h"
-#include "codec/foreign/convert.h"
+#include "codec/cache/decompressed.h"
 #include "codec/readers/live.h"
-#include "codec/source/cache.h"
 #include "codec/source/zstd.h"
-#include "codec/volume/kept.h"
-
-#define OWN_CACHE_FILE MIB /* A buffer this large has one, and so can be passed through. */
 
 void opened_free(struct opened *file)
 {
@@ -55,55 +50,8 @@ int opened_reader(const struct opened *file, const struct file_reader **out, str
     return reader_of_start(span_at(start, size), out, err) ? fail_within(err, "the zstd data") : 0;
 }
 
-static int wrap_in_cache(struct source **source, const struct short_text *version,
-                         size_t block_size, const struct bytes *cuts,
-                         const struct open_options *options, struct error *err)
-{
-    struct cache_setup setup = {
-        &options->cache, span_of(version->text),     options->timeout_ms,
-        block_size,      LIST_ITEMS(uint64_t, cuts), LIST_COUNT(uint64_t, cuts)};
-    TRY(bytes_check(cuts, err));
-    return cache_source_wrap(source, &setup, err);
-}
-
-void cache_note_buffer(struct bytes *buffers, struct extent buffer)
-{
-    struct pair ends = {buffer.offset, buffer.offset + buffer.size};
-    if (buffer.size >= OWN_CACHE_FILE)
-        LIST_ADD(buffers, ends);
-}
-
-int cache_with_buffers(struct source **source, const struct short_text *version,
-                       struct bytes *buffers, const struct open_options *options, struct error *err)
-{
-    sort_pairs(LIST_ITEMS(struct pair, buffers), LIST_COUNT(struct pair, buffers));
-    return wrap_in_cache(source, version, (*source)->bulk_size, buffers, options, err);
-}
-
-static int add_cache(struct volume *volume, const struct open_options *options, struct error *err)
-{
-    AUTO_BYTES struct bytes buffers = {0};
-    for (uint32_t index = 0; index < volume->count; index++) {
-        const struct item *item = volume_item(volume, index);
-        for (unsigned i = 0; !item->source && i < item->buffer_count; i++)
-            cache_note_buffer(&buffers, item_buffer(item, i));
-    }
-    LIST_EACH(const struct kept, file, &volume->kept)
-        cache_note_buffer(&buffers, file->bytes);
-    TRY(cache_with_buffers(&volume->source, &volume->version, &buffers, options, err));
-    LIST_EACH(struct source *, converter, &volume->more_sources)
-        if (*converter)
-            converter_redirect(*converter, volume->source);
-    return 0;
-}
-
-static bool is_remote(struct source *source)
-{
-    return source_backing(source, 0, 0).kind == BACKING_NONE;
-}
-
 /* Replaces the volume's compressed source by its content. */
-static int decompress(struct volume *volume, const struct opened *file,
+static int decompress(struct volume *volume, const struct opened *file, struct span name,
                       const struct open_options *options, struct error *err)
 {
     const struct file_reader *reader;
@@ -115,12 +63,9 @@ static int decompress(struct volume *volume, const struct opened *file,
         TRY(opened_reader(file, &reader, err));
         volume->advice = "this zstd file is not seekable, so a decompressed copy is kept in the "
                          "cache; 'hurray pack FILE -o OUT --zstd' writes one that needs none";
-        return decompress_once(&volume->source, span_of(volume->version.text), &options->cache,
-                               err);
+        return decompress_once(&volume->source, span_of(volume->version.text), name,
+                               &options->cache, err);
     }
-    if (is_remote(volume->source)) /* In small blocks, as each descriptor costs one. */
-        TRY(wrap_in_cache(&volume->source, &volume->version, MIB, &(struct bytes){0}, options,
-                          err));
     table.frames = TAKE(frames);
     return seekable_source_wrap(&volume->source, &table, err);
 }
@@ -144,12 +89,10 @@ int volume_read(const struct opened *file, struct span name, const struct open_o
     TRY(source_append(file->source, min_u64(RECOGNITION_SIZE, file->source->size), 0, &start, err));
     bool compressed = is_zstd(bytes_span(&start));
     if (compressed)
-        TRY(decompress(volume, file, options, err));
+        TRY(decompress(volume, file, name, options, err));
     TRY(compressed ? reader_of_source(volume->source, &reader, err)
                    : reader_of_start(bytes_span(&start), &reader, err));
     TRY(reader_run(reader, builder, name, err));
-    if (!compressed && is_remote(volume->source))
-        TRY(add_cache(volume, options, err));
     *out = TAKE(volume);
     return 0;
 }

@@ -1,8 +1,8 @@
 /* From a file, a pipe or any other source to a volume. */
 #pragma once
 
+#include "codec/cache/folder.h"
 #include "codec/readers/table.h"
-#include "codec/source/cache_folder.h"
 #include "codec/source/file.h"
 #include "codec/volume/links.h"
 
@@ -42,8 +42,7 @@ int opened_adopt(int fd, enum file_role role, const struct open_options *options
 /* What a file holds, if need be once it is decompressed. Fails with EBADMSG if it is no tensors. */
 int opened_reader(const struct opened *file, const struct file_reader **out, struct error *err);
 
-/* Shares the file's source. One that is not a local file is read through the disk cache from then
- * on. `name` is the file's, or empty. */
+/* Shares the file's source. `name` is the file's, or empty. */
 int volume_read(const struct opened *file, struct span name, const struct open_options *options,
                 struct volume **out, struct error *err);
 /* Reads a local file or a pipe. Takes over `fd`, also on failure. */
@@ -51,10 +50,3 @@ int volume_open_fd(int fd, struct span name, const struct open_options *options,
                    struct volume **out, struct error *err);
 /* Opens a path for that; "-" is standard input. */
 int open_local(const char *path, int *fd, struct error *err);
-
-/* Replaces `*source` by a disk cache that owns it. Each large buffer that was noted in `buffers`,
- * an empty list at first, gets a file of its own. */
-void cache_note_buffer(struct bytes *buffers, struct extent buffer);
-int cache_with_buffers(struct source **source, const struct short_text *version,
-                       struct bytes *buffers, const struct open_options *options,
-                       struct error *err);

@@ -1,66 +1,94 @@
-/* The engine of every caching source: blocks that are loaded on demand and ahead of sequential
- * readers, kept under one budget and dropped least recently used first. Its lock is never held
- * across a load or a drop. The owner says where blocks lie and how they are stored. */
+/* Blocks of a source in memory. Each is loaded once however many want it, and the sources of one
+ * kind share a budget, from which the least recently used block goes first. No lock is held across
+ * a load. The owner says where blocks lie and how they are loaded. */
 #pragma once
 
+#include <sys/queue.h>
+
 #include "codec/base/hash.h"
+#include "codec/base/pool.h"
 #include "codec/source/source.h"
+
+#define SECTOR (4 * KIB)
 
 struct block {
     struct map_entry entry; /* The key is its offset in the source. */
     size_t size;
-    size_t number; /* The owner's, like `data`. */
-    void *data;
+    uint8_t *data; /* Whole sectors, as O_DIRECT needs them. */
 
-    enum { BLOCK_LOADING, BLOCK_READY, BLOCK_DROPPING } state;
+    void *allocation;
+    struct blocks *blocks;
+    enum { BLOCK_LOADING, BLOCK_READY, BLOCK_FAILED, BLOCK_TIMED_OUT } state;
+    pthread_cond_t loaded;
     unsigned pins;
     uint64_t bytes_read;
-    struct block *older, *newer;
+    TAILQ_ENTRY(block) link;
 };
 
-struct block_store {
-    void *owner;
-    /* Fills in the key, size and number of the block that holds `offset`. */
-    void (*locate)(void *owner, uint64_t offset, struct block *block);
-    int (*load)(void *owner, struct block *block, struct error *err);
-    /* Drops a list of blocks, linked by `newer`. */
-    void (*drop)(void *owner, struct block *first);
-    /* Optional: the range of blocks that can only be dropped together with this one. */
-    void (*bound_with)(void *owner, const struct block *block, uint64_t *start, uint64_t *end);
-    bool read_once;  /* The reader caches what it gets, so a block goes once it has been read. */
-    bool persistent; /* Blocks outlive the engine, and are costly to drop: do so in batches. */
+enum { LONGEST_RUN = 8 };
 
-    uint64_t size, budget, window;
-    unsigned workers;
-    uint64_t patience_ms; /* How long to wait for a block that another thread loads; 0: no limit. */
+/* Adjacent blocks that one thread loads, in order. */
+struct run {
+    struct block *blocks[LONGEST_RUN];
+    size_t count, done;
 };
 
-struct blocks;
+static inline struct block *run_next(const struct run *run)
+{
+    return run->blocks[run->done];
+}
 
-int blocks_new(const struct block_store *store, struct blocks **out, struct error *err);
-/* Ends the prefetch for good. Freeing does that too. Both take NULL. */
-void blocks_stop(struct blocks *blocks);
+/* Hands the next block to its readers. It may be gone at once, unless it is pinned. */
+void run_advance(struct run *run);
+
+/* A `locate` for `total` bytes in blocks of one size. */
+static inline struct extent block_of_size(uint64_t size, uint64_t total, uint64_t offset)
+{
+    offset -= offset % size;
+    return (struct extent){offset, min_u64(size, total - offset)};
+}
+
+struct block_ops {
+    /* The block that holds `offset`. */
+    struct extent (*locate)(struct source *owner, uint64_t offset);
+    /* Fills at least the next block, and advances past each that it has filled. */
+    int (*load)(struct source *owner, struct run *run, struct error *);
+};
+
+/* Blocks in use may exceed the budget. */
+struct block_memory {
+    _Atomic uint64_t budget;
+    bool read_once;      /* Readers cache what they get, so a block goes once it has been read. */
+    struct pool buffers; /* For blocks of about its size, if it has one. */
+
+    pthread_mutex_t mutex;
+    uint64_t held;
+    TAILQ_HEAD(, block) unpinned; /* Oldest first. */
+    struct error timeout;         /* The latest. */
+};
+
+#define BLOCK_MEMORY(name, bytes, once, buffer_size)                                               \
+    {                                                                                              \
+        .budget = (bytes), .read_once = (once), .buffers = POOL(buffer_size),                      \
+        .mutex = PTHREAD_MUTEX_INITIALIZER, .unpinned = TAILQ_HEAD_INITIALIZER((name).unpinned)    \
+    }
+
+struct blocks {
+    struct source *owner;
+    const struct block_ops *ops;
+    struct block_memory *memory;
+    struct map by_offset;
+};
+
+/* Lends the start of the range, with its block as the token. Unless `may_load`, lends nothing if
+ * the block is neither there nor on its way. */
+int blocks_lend(struct blocks *blocks, size_t size, uint64_t offset, bool may_load,
+                struct loan *loan, struct error *err);
+/* Loads what is missing of a range. */
+int blocks_load(struct blocks *blocks, struct extent range, struct error *err);
+/* None may be pinned. */
 void blocks_free(struct blocks *blocks);
 
-/* Pins the block that holds `offset`, for a read of `size` bytes. With `if_sequential`, a block is
- * not loaded for a random read, and `*out` is NULL. */
-int blocks_get(struct blocks *blocks, size_t size, uint64_t offset, bool if_sequential,
-               struct block **out, struct error *err);
-/* Pins the block if it is there, or gives NULL. */
-struct block *blocks_peek(struct blocks *blocks, uint64_t offset);
-void blocks_release(struct blocks *blocks, struct block *block);
-/* Drops `size` bytes of the oldest blocks, or what it can. Returns whether it has none left. */
-bool blocks_shed(struct blocks *blocks, uint64_t size);
-/* Registers a block that the store already holds. */
-int blocks_restore(struct blocks *blocks, uint64_t offset, struct error *err);
-/* Loads as much of the first `size` bytes as the budget holds, when no reader needs the workers. */
-void blocks_preload(struct blocks *blocks, uint64_t size);
-
-/* For a store that keeps its blocks in memory, at `data`. */
-void block_lend(struct block *block, size_t size, uint64_t offset, struct loan *loan);
-
-struct block_counts {
-    uint64_t held_bytes, loaded_bytes;
-};
-
-struct block_counts blocks_count(struct blocks *blocks);
+/* Adds a pin to a block that has one. */
+void block_pin(struct block *block);
+void block_unpin(struct block *block);

@@ -72,12 +72,10 @@ static int closed_check(struct source *source, struct error *err)
     return 0;
 }
 
-static struct backing file_backing(struct source *source, uint64_t size, uint64_t offset)
+static struct backing file_backing(struct source *source)
 {
     const struct file_source *file = file_of(source);
-    (void)size, (void)offset;
-    return (struct backing){file->role >= FILE_ORIGINAL ? BACKING_ORIGINAL : BACKING_COPY,
-                            file->fd};
+    return (struct backing){file->role == FILE_PRIVATE ? BACKING_COPY : BACKING_ORIGINAL, file->fd};
 }
 
 static void file_close(struct source *source)

@@ -5,8 +5,7 @@
 
 enum file_role {
     FILE_PRIVATE,  /* Nobody else writes to it. Its owner may append, and raises `size`. */
-    FILE_COPY,     /* Ours, but with a name. Reads fail once it may have changed; see pin.h. */
-    FILE_ORIGINAL, /* The user's, pinned likewise. */
+    FILE_ORIGINAL, /* The user's. Reads fail once it may have changed; see pin.h. */
     /* An original of which there may be a million. Those that would take more than a quarter of
      * the process's descriptors are open only while they are read, and so must keep their names. */
     FILE_ONE_OF_MANY,

@@ -59,9 +59,8 @@ static void growing_close(struct source *source)
     free(source);
 }
 
-static struct backing growing_backing(struct source *source, uint64_t size, uint64_t offset)
+static struct backing growing_backing(struct source *source)
 {
-    (void)size, (void)offset;
     return (struct backing){BACKING_ORIGINAL, ((struct growing *)source)->fd};
 }
 

@@ -2,54 +2,48 @@
 
 #define SMALLEST_TRACKED (16 * KIB) /* Descriptors and single pages say nothing of a sequence. */
 #define REORDERING (4 * MIB)
-#define SEQUENTIAL_RUN                                                                             \
-    (2 * MIB)            /* The kernel reads up to this much around a single page fault.           \
-                          */
-#define ACTIVE_READS 256 /* A reader is idle after others made this many reads. */
+#define SEQUENTIAL_RUN (2 * MIB) /* The kernel reads this much around a single page fault. */
+#define ACTIVE_READS 256         /* A reader is idle after others made this many reads. */
 
 static bool continues(const struct reader *reader, size_t size, uint64_t offset)
 {
     uint64_t distance = offset > reader->next ? offset - reader->next : reader->next - offset;
-    return reader->used && distance <= min_u64(REORDERING, 4 * size);
+    return distance <= min_u64(REORDERING, 4 * size);
 }
 
-bool readers_note(struct readers *readers, size_t size, uint64_t offset)
+struct reader *readers_note(struct readers *readers, void *source, size_t size, uint64_t offset)
 {
     struct reader *found = NULL;
     struct reader *oldest = readers->all;
     uint64_t active = 0;
     if (size < SMALLEST_TRACKED)
-        return false;
+        return NULL;
     readers->clock++;
     for (struct reader *reader = readers->all; reader < readers->all + MAX_READERS; reader++) {
-        if (!found && continues(reader, size, offset))
+        if (!found && reader->source == source && continues(reader, size, offset))
             found = reader;
         if (reader->used < oldest->used)
             oldest = reader;
         active += reader->run > SEQUENTIAL_RUN && reader->used + ACTIVE_READS > readers->clock;
     }
     if (!found) {
-        *oldest = (struct reader){.next = offset + size, .used = readers->clock};
-        return false;
+        *oldest = (struct reader){source, offset + size, .used = readers->clock};
+        return NULL;
     }
 
     found->used = readers->clock;
     found->next = max_u64(found->next, offset + size);
     found->run += size;
     if (found->run <= SEQUENTIAL_RUN)
-        return false;
-    uint64_t window = min_u64(2 * found->run, readers->window / max_u64(active, 1));
+        return NULL;
+    found->window = min_u64(2 * found->run, readers->window / max_u64(active, 1));
     found->ahead = max_u64(found->ahead, found->next);
-    found->goal = min_u64(found->next + window, readers->limit);
-    return true;
+    return found;
 }
 
-struct reader *readers_neediest(struct readers *readers)
+void readers_forget(struct readers *readers, const void *source)
 {
-    struct reader *best = NULL;
     for (struct reader *reader = readers->all; reader < readers->all + MAX_READERS; reader++)
-        if (reader->ahead < reader->goal &&
-            (!best || reader->ahead + best->next < best->ahead + reader->next))
-            best = reader;
-    return best;
+        if (reader->source == source)
+            *reader = (struct reader){0};
 }

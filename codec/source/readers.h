@@ -1,27 +1,27 @@
-/* Tells sequential readers from random ones by their offsets alone, and plans what to fetch ahead
- * of them. It follows several at once, since page faults and async reads arrive mixed and out of
- * order. The caller provides the locking. */
+/* Tells sequential readers from random ones by their offsets alone, and shares a window out among
+ * them. It follows many at once, since page faults and async reads arrive mixed and out of order.
+ * The caller provides the locking. */
 #pragma once
 
 #include "codec/base/number.h"
 
-enum { MAX_READERS = 32 };
+enum { MAX_READERS = 128 };
 
 struct reader {
-    uint64_t next;        /* The end of the furthest read. */
-    uint64_t run;         /* Bytes read in sequence. */
-    uint64_t ahead, goal; /* What is still to be fetched for it. */
+    void *source;    /* NULL if the slot is free. */
+    uint64_t next;   /* The end of the furthest read. */
+    uint64_t run;    /* Bytes read in sequence. */
+    uint64_t window; /* How far it is worth reading ahead of it. */
+    uint64_t ahead;  /* How far that has got. The caller moves it on. */
     uint64_t used;
 };
 
 struct readers {
-    struct reader all[MAX_READERS];
+    uint64_t window; /* For all of them together. */
     uint64_t clock;
-    uint64_t window; /* The most to fetch ahead, for all readers together. */
-    uint64_t limit;  /* The end of the source. */
+    struct reader all[MAX_READERS];
 };
 
-/* Returns whether the read continues a sequence. */
-bool readers_note(struct readers *readers, size_t size, uint64_t offset);
-/* The reader that is closest to running dry, or NULL. The caller moves its `ahead` on. */
-struct reader *readers_neediest(struct readers *readers);
+/* Returns the reader if the read continues a sequence, or else NULL. */
+struct reader *readers_note(struct readers *readers, void *source, size_t size, uint64_t offset);
+void readers_forget(struct readers *readers, const void *source);

@@ -11,7 +11,6 @@ void source_init(struct source *source, const struct source_ops *ops, uint64_t s
     source->size = size;
     source->owners = 1;
     source->overread = 0;
-    source->bulk_size = MIB;
     source->concurrency = 1;
 }
 
@@ -53,15 +52,20 @@ int source_describe(struct source *source, json_t *status, struct error *err)
     return source->ops->describe ? source->ops->describe(source, status, err) : 0;
 }
 
-struct backing source_backing(struct source *source, uint64_t size, uint64_t offset)
+struct backing source_backing(struct source *source)
 {
-    return source->ops->backing ? source->ops->backing(source, size, offset)
-                                : (struct backing){BACKING_NONE, -1};
+    return source->ops->backing ? source->ops->backing(source) : (struct backing){BACKING_NONE, -1};
+}
+
+struct backing backing_in_cache(struct source *source)
+{
+    (void)source;
+    return (struct backing){BACKING_CACHE, -1};
 }
 
 int source_file(struct source *source)
 {
-    return source_backing(source, 0, 0).fd;
+    return source_backing(source).fd;
 }
 
 static int check_range(const struct source *source, uint64_t size, uint64_t offset,

@@ -22,20 +22,24 @@ struct loan {
     void *token;
 };
 
+struct extent {
+    uint64_t offset, size;
+};
+
 struct slice {
     struct source *source;
     uint64_t offset, size;
 };
 
-/* A source's answer to "which local file holds this range?". */
+/* A source's answer to "which local file holds these bytes?". */
 struct backing {
     enum {
         BACKING_NONE,     /* The bytes are decoded, computed or fetched for each read. */
         BACKING_ORIGINAL, /* The user's own file, at the same offsets. */
         BACKING_COPY,     /* A file of ours, at the same offsets. */
-        BACKING_CACHE,    /* A file of just this range, once all of it has been fetched. */
+        BACKING_CACHE,    /* Files of the disk cache, which only we can read. */
     } kind;
-    int fd; /* -1 if it is not to be had now. The caller closes a cache's, and borrows others. */
+    int fd; /* Borrowed; -1 if it is not to be had. */
 };
 
 /* All but `close` are optional, though a source must read or fetch what it does not lend. */
@@ -51,7 +55,7 @@ struct source_ops {
     /* For a source with a `check`: keeps writers out until `release`, or returns false. */
     bool (*hold)(struct source *);
     void (*release)(struct source *);
-    struct backing (*backing)(struct source *, uint64_t size, uint64_t offset);
+    struct backing (*backing)(struct source *);
     /* Adds its keys to status.json. */
     int (*describe)(struct source *, json_t *status, struct error *);
     void (*close)(struct source *);
@@ -62,7 +66,6 @@ struct source {
     _Atomic uint64_t size; /* Only a live stream's grows. */
     atomic_uint owners;
     size_t overread;      /* Unwanted bytes that cost less than one more read. */
-    size_t bulk_size;     /* The size of read at which a slow source reaches its speed. */
     unsigned concurrency; /* Reads that are worth having in flight. */
 };
 
@@ -90,8 +93,9 @@ void source_release(struct source *source);
 DEFINE_AUTO(source_release)
 int source_describe(struct source *source, json_t *status, struct error *err);
 
-/* An empty range asks for the kind alone. */
-struct backing source_backing(struct source *source, uint64_t size, uint64_t offset);
+struct backing source_backing(struct source *source);
+/* The `backing` of a source on the disk cache. */
+struct backing backing_in_cache(struct source *source);
 /* The open file that holds all of the source, which is borrowed, or -1. */
 int source_file(struct source *source);
 

@@ -1,7 +1,6 @@
 /* Reading zstd: by frame if the file is seekable, otherwise from start to end. */
 #pragma once
 
-#include "codec/source/cache_folder.h"
 #include "codec/source/seek_table.h"
 
 bool is_zstd(struct span start);
@@ -13,10 +12,6 @@ int zstd_peek(struct source *file, void *out, size_t *size, struct error *err);
 bool seekable_suits(const struct seek_table *table);
 /* Replaces `*source` by a decoder that owns it. Takes over the table's frames, also on failure. */
 int seekable_source_wrap(struct source **source, const struct seek_table *table, struct error *err);
-
-/* Replaces `*source` by a decompressed copy in the cache, which it makes unless it is there. */
-int decompress_once(struct source **source, struct span identity,
-                    const struct cache_options *options, struct error *err);
 
 /* Decodes pieces as they come, and hands the result to `output`. */
 struct inflater;

@@ -1,78 +1,51 @@
-#include <sys/queue.h>
 #include <xxhash.h>
 #include <zstd.h>
 
 #include "codec/base/parallel.h"
 #include "codec/base/sort.h"
-#include "codec/source/blocks.h"
 #include "codec/source/file.h"
+#include "codec/source/prefetch.h"
 #include "codec/source/zstd.h"
 
 #define MAX_FRAME_SIZE (32 * MIB)
 #define BUDGET (64 * MIB)
 
+/* What all open files share, since a directory may have thousands. */
+static struct block_memory memory = BLOCK_MEMORY(memory, BUDGET, false, 0);
+static struct prefetch prefetch = PREFETCH(1, 0);
+static ZSTD_DCtx *_Atomic spare[8];
+
 struct seekable {
-    struct source source;
+    struct block_source base;
     struct source *file;
     struct seek_table table;
-    struct blocks *blocks;
     _Atomic uint64_t frames_decoded, bytes_decoded;
-    uint64_t budget;
-    TAILQ_ENTRY(seekable) link;
-    bool linked;
 };
 
-/* What all open files share, since a directory may have thousands. */
-static struct {
-    ZSTD_DCtx *_Atomic spare[8];
-    _Atomic uint64_t held;
-    pthread_mutex_t mutex;
-    TAILQ_HEAD(, seekable) holders; /* The one that decoded a frame last comes last. */
-} all = {.mutex = PTHREAD_MUTEX_INITIALIZER, .holders = TAILQ_HEAD_INITIALIZER(all.holders)};
-
-static void unlink_holder(struct seekable *seekable)
-{
-    if (seekable->linked)
-        TAILQ_REMOVE(&all.holders, seekable, link);
-    seekable->linked = false;
-}
-
-/* Together they hold twice what one may. Those that have been idle longest give way. */
-static void make_room(struct seekable *seekable, size_t size)
-{
-    LOCK(&all.mutex);
-    all.held += size;
-    unlink_holder(seekable);
-    struct seekable *other = TAILQ_FIRST(&all.holders);
-    for (struct seekable *next; other && all.held > 2 * seekable->budget; other = next) {
-        next = TAILQ_NEXT(other, link);
-        if (blocks_shed(other->blocks, size))
-            unlink_holder(other);
-    }
-    TAILQ_INSERT_TAIL(&all.holders, seekable, link);
-    seekable->linked = true;
-}
-
 /* Empty frames share their start with the next one, and so are never found. */
-static void locate(void *owner, uint64_t offset, struct block *block)
+static size_t frame_at(const struct seek_table *table, uint64_t offset)
 {
-    const struct seek_table *table = &((struct seekable *)owner)->table;
-    block->number = count_up_to(table->frames, table->count, sizeof *table->frames, offset) - 1;
-    block->entry.key = table->frames[block->number].start;
-    block->size = table->frames[block->number + 1].start - block->entry.key;
+    return count_up_to(table->frames, table->count, sizeof *table->frames, offset) - 1;
+}
+
+static struct extent locate(struct source *source, uint64_t offset)
+{
+    const struct seek_table *table = &((struct seekable *)source)->table;
+    const struct frame *frame = &table->frames[frame_at(table, offset)];
+    return (struct extent){frame->start, frame[1].start - frame->start};
 }
 
 static int inflate_frame(struct seekable *seekable, struct span stored, void *out, size_t size,
                          struct error *err)
 {
     ZSTD_DCtx *decoder = NULL;
-    for (size_t i = 0; !decoder && i < COUNT_OF(all.spare); i++)
-        decoder = atomic_exchange(&all.spare[i], NULL);
+    for (size_t i = 0; !decoder && i < COUNT_OF(spare); i++)
+        decoder = atomic_exchange(&spare[i], NULL);
     if (!decoder && !(decoder = ZSTD_createDCtx()))
         return fail_memory(err);
     size_t result = ZSTD_decompressDCtx(decoder, out, size, stored.data, stored.size);
-    for (size_t i = 0; decoder && i < COUNT_OF(all.spare); i++)
-        decoder = atomic_exchange(&all.spare[i], decoder);
+    for (size_t i = 0; decoder && i < COUNT_OF(spare); i++)
+        decoder = atomic_exchange(&spare[i], decoder);
     ZSTD_freeDCtx(decoder);
 
     seekable->frames_decoded++;
@@ -82,54 +55,22 @@ static int inflate_frame(struct seekable *seekable, struct span stored, void *ou
     return 0;
 }
 
-static int decode(struct seekable *seekable, const struct block *block, void *out,
-                  struct error *err)
+static int load(struct source *source, struct run *run, struct error *err)
 {
-    const struct frame *frame = &seekable->table.frames[block->number];
+    struct seekable *seekable = (struct seekable *)source;
+    struct block *block = run_next(run);
+    size_t number = frame_at(&seekable->table, block->entry.key);
+    const struct frame *frame = &seekable->table.frames[number];
     AUTO_BYTES struct bytes stored = {0};
     TRY(source_append(seekable->file, frame[1].stored_start - frame->stored_start,
                       frame->stored_start, &stored, err));
     file_drop_behind(seekable->file, stored.size, frame->stored_start);
-    if (inflate_frame(seekable, bytes_span(&stored), out, block->size, err) != 0)
-        return fail_within(err, "zstd frame %zu at byte %" PRIu64, block->number,
-                           frame->stored_start);
-    REQUIRE(!frame->has_checksum || (uint32_t)XXH64(out, block->size, 0) == frame->checksum, err,
-            "zstd frame %zu does not match its checksum in the seek table", block->number);
+    if (inflate_frame(seekable, bytes_span(&stored), block->data, block->size, err) != 0)
+        return fail_within(err, "zstd frame %zu at byte %" PRIu64, number, frame->stored_start);
+    REQUIRE(!frame->has_checksum || (uint32_t)XXH64(block->data, block->size, 0) == frame->checksum,
+            err, "zstd frame %zu does not match its checksum in the seek table", number);
+    run_advance(run);
     return 0;
-}
-
-static int load(void *owner, struct block *block, struct error *err)
-{
-    AUTO(free) uint8_t *data = NULL;
-    NEW_RAW(data, block->size, err);
-    TRY(decode(owner, block, data, err));
-    block->data = TAKE(data);
-    make_room(owner, block->size);
-    return 0;
-}
-
-static void drop(void *owner, struct block *first)
-{
-    (void)owner;
-    for (struct block *block = first; block; block = block->newer) {
-        all.held -= block->size;
-        free(block->data);
-    }
-}
-
-static int seekable_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,
-                         struct error *err)
-{
-    struct seekable *seekable = (struct seekable *)source;
-    struct block *block;
-    TRY(blocks_get(seekable->blocks, size, offset, false, &block, err));
-    block_lend(block, size, offset, loan);
-    return 0;
-}
-
-static void seekable_reclaim(struct source *source, struct loan *loan)
-{
-    blocks_release(((struct seekable *)source)->blocks, loan->token);
 }
 
 static int seekable_describe(struct source *source, json_t *status, struct error *err)
@@ -146,22 +87,30 @@ static int seekable_describe(struct source *source, json_t *status, struct error
 static void seekable_close(struct source *source)
 {
     struct seekable *seekable = (struct seekable *)source;
-    blocks_stop(seekable->blocks);
-    pthread_mutex_lock(&all.mutex);
-    unlink_holder(seekable);
-    pthread_mutex_unlock(&all.mutex);
-    blocks_free(seekable->blocks);
+    block_source_stop(&seekable->base);
+    blocks_free(&seekable->base.blocks);
     source_close(seekable->file);
     free(seekable->table.frames);
     free(seekable);
 }
 
-static const struct source_ops seekable_ops = {
-    .lend = seekable_lend,
-    .reclaim = seekable_reclaim,
-    .describe = seekable_describe,
-    .close = seekable_close,
+static const struct block_kind seekable_kind = {
+    {.lend = block_source_lend,
+     .reclaim = block_source_reclaim,
+     .describe = seekable_describe,
+     .close = seekable_close},
+    {locate, load},
+    &memory,
+    &prefetch,
 };
+
+static void make_room_for(uint64_t frame_size)
+{
+    LOCK(&prefetch.workers.mutex);
+    memory.budget = max_u64(memory.budget, 8 * frame_size);
+    prefetch.readers.window = memory.budget / 4;
+    prefetch.workers.most = processor_count();
+}
 
 bool seekable_suits(const struct seek_table *table)
 {
@@ -173,23 +122,12 @@ int seekable_source_wrap(struct source **source, const struct seek_table *table,
     AUTO(free) struct frame *frames = table->frames;
     struct seekable *seekable;
     NEW(seekable, 1, err);
-    source_init(&seekable->source, &seekable_ops, frames[table->count].start);
-    seekable->source.concurrency = (*source)->concurrency;
+    block_source_init(&seekable->base, &seekable_kind, frames[table->count].start);
+    seekable->base.source.concurrency = (*source)->concurrency;
     seekable->table = *table;
     seekable->table.frames = TAKE(frames);
     seekable->file = *source;
-    *source = &seekable->source;
-
-    seekable->budget = max_u64(BUDGET, 8 * table->largest_frame);
-    struct block_store store = {
-        .owner = seekable,
-        .locate = locate,
-        .load = load,
-        .drop = drop,
-        .size = seekable->source.size,
-        .budget = seekable->budget,
-        .window = seekable->budget,
-        .workers = processor_count(),
-    };
-    return blocks_new(&store, &seekable->blocks, err);
+    *source = &seekable->base.source;
+    make_room_for(table->largest_frame);
+    return 0;
 }

@@ -147,10 +147,6 @@ static inline struct span item_name(const struct item *item)
     return span_at(item->bytes + item->descriptor_size, item->name_size);
 }
 
-struct extent {
-    uint64_t offset, size;
-};
-
 /* Where a buffer lies in the item's source; and the same with that source. */
 struct extent item_buffer(const struct item *item, unsigned buffer);
 struct slice volume_buffer(const struct volume *volume, const struct item *item, unsigned buffer);

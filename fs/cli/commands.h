@@ -19,6 +19,7 @@ struct arguments {
 int command_ls(struct arguments *arguments, struct error *err);
 int command_verify(struct arguments *arguments, struct error *err);
 int command_pack(struct arguments *arguments, struct error *err);
+int command_cache(struct arguments *arguments, struct error *err);
 int command_serve(struct arguments *arguments, struct error *err);
 int command_get(struct arguments *arguments, struct error *err);
 int command_put(struct arguments *arguments, struct error *err);

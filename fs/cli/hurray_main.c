@@ -28,11 +28,15 @@ static const char help[] =
     "  get URL KEY -o OUT         fetch one item, as a stream file\n"
     "      --layout row_major|column_major, --parallel\n"
     "  put URL KEY FILE           send the one item in FILE\n"
+    "  cache [--json]             list what the disk cache holds\n"
+    "  cache fetch URL...         put sources in it whole, as --offline needs them\n"
+    "  cache prune                free all of it that is not in use\n"
     "\n"
     "A SOURCE is a Hurray, safetensors or .npy file, a sharded set's index, a model folder, a\n"
     "directory of those, -, or a hurray://, hurrays://, hurray+unix://, http(s):// or s3://\n"
     "address. It takes --permissive, --max-depth N, --timeout SECONDS, --cache-dir DIR,\n"
-    "--cache-size SIZE, and --keys, --ca, --cert, --key, --psk-file or --token-file FILE.\n"
+    "--cache-size SIZE, --offline, and --keys, --ca, --cert, --key, --psk-file or\n"
+    "--token-file FILE.\n"
     "\n"
     "Examples:\n"
     "  hurray pack ~/models/gpt2 -o gpt2.hry --group\n"
@@ -64,6 +68,7 @@ static const struct command {
       "transcode_limit"}},
     {"get", "URL KEY", 2, 2, command_get, {"output", "layout", "parallel"}},
     {"put", "URL KEY FILE", 3, 3, command_put, {0}},
+    {"cache", "", 0, INT_MAX, command_cache, {"json"}},
 };
 
 static int parse(const struct command *command, int argc, char **argv, struct arguments *a,
@@ -178,6 +183,6 @@ int main(int argc, char **argv)
     if (*name)
         error_set(&err, EINVAL, "unknown command '%s'", name);
     else
-        error_set(&err, EINVAL, "expected a command: ls, verify, pack, serve, get or put");
+        error_set(&err, EINVAL, "expected a command: ls, verify, pack, serve, get, put or cache");
     return usage_error(&err);
 }

@@ -30,7 +30,7 @@ static const char help[] =
     "  io=PATH                    force a data path: extents, relay, direct or splice\n"
     "  readahead=SIZE             how far the kernel reads ahead\n"
     "  allow_other, uid=, gid=, umask=, auto_unmount\n"
-    "  cache_dir=DIR, cache_size=SIZE, preload, timeout=SECONDS, keys=FILE\n"
+    "  cache_dir=DIR, cache_size=SIZE, preload, offline, timeout=SECONDS, keys=FILE\n"
     "  ca=FILE, cert=FILE, key=FILE, psk_file=FILE, token_file=FILE\n"
     "\n"
     "Examples:\n"
@@ -65,7 +65,10 @@ static int anchor(const char **path, char room[PATH_MAX], struct error *err)
 static int open_source(const struct mount_options *options, const struct mount_point *point,
                        char cache_dir[PATH_MAX], struct volume **volume, struct error *err)
 {
+    static atomic_bool verifying;
     struct location_options location = options->location;
+    verifying = options->verify;
+    location.open.cache.distrusted = &verifying;
     location.open.origins = options->access.allow_other;
     location.open.avoided = point->path;
     location.open.witness.tell = service_log_omission;
@@ -73,7 +76,10 @@ static int open_source(const struct mount_options *options, const struct mount_p
     TRY(location_open(options->source, &location, volume, err));
     if ((*volume)->advice)
         report(options->source, (*volume)->advice);
-    return options->verify ? verify(*volume, err) : 0;
+    if (options->verify)
+        TRY(verify(*volume, err));
+    verifying = false;
+    return 0;
 }
 
 /* Gives -1 for what is not local. */

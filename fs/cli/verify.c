@@ -20,11 +20,13 @@ static void add_fault(void *context, const struct error *fault)
 
 int command_verify(struct arguments *arguments, struct error *err)
 {
+    static const atomic_bool always = true;
     AUTO(volume_close) struct volume *volume = NULL;
     struct faults faults = {.subject = arguments->subject};
     struct read_rules *rules = &arguments->location.open.rules;
     *rules = (struct read_rules){true, rules->max_depth, add_fault, &faults};
     arguments->location.open.witness = (struct witness){add_fault, &faults};
+    arguments->location.open.cache.distrusted = &always;
     if (location_open_flat(arguments->operands[0], &arguments->location, &volume, err) ||
         volume_verify(volume, &(struct verification){true, add_fault, &faults}, err))
         add_fault(&faults, err);

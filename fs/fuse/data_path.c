@@ -7,8 +7,8 @@
 
 const char *data_path_name(enum data_path path)
 {
-    static const char *const names[PATH_COUNT] = {"auto",   "extents",     "relay", "direct",
-                                                  "splice", "passthrough", "memory"};
+    static const char *const names[PATH_COUNT] = {"auto",   "extents", "relay",
+                                                  "direct", "splice",  "memory"};
     return names[path];
 }
 
@@ -29,7 +29,7 @@ static struct sample take_sample(const struct volume *volume, int folder)
             largest = source;
     }
     struct backing backing =
-        largest ? source_backing(largest, 0, 0) : (struct backing){BACKING_ORIGINAL, folder};
+        largest ? source_backing(largest) : (struct backing){BACKING_ORIGINAL, folder};
     return (struct sample){largest, backing.fd, backing.kind == BACKING_CACHE, false};
 }
 
@@ -57,8 +57,9 @@ static struct readaheads choose_readaheads(const struct volume *volume, int fd, 
 /* Fails unless the source is a plain local file of a fixed size. */
 static int check_plain(const struct volume *volume, const struct sample *sample, struct error *err)
 {
-    if (sample->is_cache || volume->format == FORMAT_REMOTE)
-        return fail(err, EOPNOTSUPP, "the source is remote");
+    if (sample->is_cache)
+        return fail(err, EOPNOTSUPP,
+                    "the source is remote or compressed, and read through the cache");
     if (volume->feed)
         return fail(err, EOPNOTSUPP, "the source can grow");
     return sample->fd < 0 ? fail(err, EOPNOTSUPP, "the source is compressed") : 0;
@@ -68,8 +69,8 @@ static enum data_path best_of(const struct data_paths *paths)
 {
     if (paths->extents || paths->relay)
         return paths->extents ? PATH_EXTENTS : PATH_RELAY;
-    if (paths->passthrough.wanted || paths->direct)
-        return paths->direct ? PATH_DIRECT : PATH_PASSTHROUGH;
+    if (paths->direct)
+        return PATH_DIRECT;
     return paths->decoded ? PATH_MEMORY : PATH_SPLICE;
 }
 
@@ -116,9 +117,9 @@ static int probe_own(struct data_paths *paths, const struct volume *volume, stru
 {
     struct source *direct;
     sample->is_plain = check_plain(volume, sample, err) == 0;
-    paths->decoded = sample->fd < 0 && !sample->is_cache && !volume->feed;
+    paths->decoded = sample->is_cache || (sample->fd < 0 && !volume->feed);
     if (paths->forced == PATH_SPLICE)
-        return paths->decoded ? -1 : 0;
+        return paths->decoded && !sample->is_cache ? -1 : 0;
     if (!sample->is_plain)
         return paths->forced == PATH_DIRECT || paths->forced == PATH_EXTENTS ? -1 : 0;
     if (direct_new(&paths->direct, err) == 0 &&
@@ -148,21 +149,18 @@ int data_paths_probe(struct data_paths *paths, const struct volume *volume,
                 return refuse_forced(paths, &problem, err);
             paths->reason = problem;
         }
-        paths->passthrough.wanted = paths->relay || sample.is_cache;
+        paths->passthrough.wanted = paths->relay;
     }
     paths->best = best_of(paths);
     return 0;
 }
 
-/* A backing file of -1 is EBADF only once the kernel has found nothing else to object to. */
 static int try_passthrough(struct data_paths *paths, struct error *err)
 {
     AUTO(close) int sample = -1;
     int id;
-    if (paths->relay)
-        TRY(relay_open_sample(paths->relay, &sample, err));
-    if (passthrough_register(&paths->passthrough, sample, &id, err) != 0)
-        return err->code == EBADF ? 0 : -1;
+    TRY(relay_open_sample(paths->relay, &sample, err));
+    TRY(passthrough_register(&paths->passthrough, sample, &id, err));
     passthrough_unregister(&paths->passthrough, id);
     return 0;
 }
@@ -181,8 +179,7 @@ int data_paths_confirm(struct data_paths *paths, struct error *err)
         return 0;
     if (paths->forced != PATH_AUTO)
         return refuse_forced(paths, &problem, err);
-    if (paths->relay) /* Otherwise there is an earlier cause. */
-        paths->reason = problem;
+    paths->reason = problem;
     free_erofs(paths);
     paths->passthrough.wanted = false;
     paths->best = best_of(paths);

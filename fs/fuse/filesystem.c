@@ -31,7 +31,7 @@ int filesystem_new(struct volume *volume, struct access *access,
     pthread_mutex_init(&fs->journal.mutex, NULL);
     pthread_mutex_init(&fs->twins.mutex, NULL);
     pthread_mutex_init(&fs->mutex, NULL);
-    pool_init(&fs->copies, LARGEST_READ);
+    fs->copies = (struct pool)POOL(LARGEST_READ);
     if ((errno = pthread_key_create(&fs->pipes, pipe_free)))
         return fail_errno(err, "pthread_key_create");
     TRY(tree_new(volume, &(struct tree_options){options->view, describe, fs, {note_omission, fs}},

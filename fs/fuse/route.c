@@ -18,7 +18,7 @@ struct candidate {
 
 static bool has_backing(struct source *source)
 {
-    return source_backing(source, 0, 0).kind != BACKING_NONE;
+    return source_backing(source).kind != BACKING_NONE;
 }
 
 static void survey(const struct data_paths *paths, struct candidate *file)
@@ -70,19 +70,6 @@ static int try_extents(struct data_paths *paths, const struct candidate *file, s
     return -1;
 }
 
-static int try_cache_file(struct data_paths *paths, const struct candidate *file,
-                          struct route *route, struct error *err)
-{
-    const struct region *range = file->range;
-    if (paths->forced == PATH_RELAY || range->size != file->content->regions->source.size)
-        return 0;
-    struct backing backing = source_backing(range->source, range->size, range->offset);
-    if (backing.kind != BACKING_CACHE || backing.fd < 0 ||
-        hand_over(paths, backing.fd, PATH_PASSTHROUGH, route, err) == 0)
-        return 0;
-    return err->code == ELOOP ? 0 : -1; /* The cache is on overlayfs, as in most containers. */
-}
-
 static int try_relay(struct data_paths *paths, const struct candidate *file, struct route *route,
                      struct error *err)
 {
@@ -99,9 +86,9 @@ static int pass_through(struct data_paths *paths, const struct candidate *file, 
 {
     struct error later;
     int result = 0;
-    if (file->range && !file->computed && !file->mixed &&
+    if (paths->extents && file->range && !file->computed && !file->mixed &&
         !(paths->relay && relay_has(paths->relay, file->inode)))
-        result = (paths->extents ? try_extents : try_cache_file)(paths, file, route, err);
+        result = try_extents(paths, file, route, err);
     if (paths->relay && !route->backing_id)
         TRY(try_relay(paths, file, route, result ? &later : err));
     return result;

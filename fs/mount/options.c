@@ -127,12 +127,13 @@ static int apply_options(bool sloppy, struct mount_options *options, struct erro
                                  data_path_name(PATH_SPLICE)};
     const char *io = NULL;
     const char *view = NULL;
+    bool preload = false;
     unsigned chosen;
     const struct setting own[] = {
         {"foreground", .flag = &options->foreground},
         {"verify", .flag = &options->verify},
         {"follow", .flag = &options->location.open.follow},
-        {"preload", .flag = &options->location.open.cache.preload},
+        {"preload", .flag = &preload},
         {"allow_other", .flag = &options->access.allow_other},
         {"remount", .flag = &options->remount},
         {"io", .text = &io},
@@ -148,6 +149,7 @@ static int apply_options(bool sloppy, struct mount_options *options, struct erro
     settings_add_location(&settings, &options->location);
     if (options->list.size)
         TRY(parse_list((char *)options->list.data, &settings, sloppy, &options->for_libfuse, err));
+    options->location.open.cache.fetch = preload ? FETCH_IN_BACKGROUND : FETCH_ON_DEMAND;
     TRY(choose("io", io, paths, COUNT_OF(paths), &chosen, err));
     options->filesystem.paths.forced = chosen;
     TRY(choose("view", view, views, COUNT_OF(views), &chosen, err));

@@ -26,6 +26,7 @@ void settings_add_location(struct settings *settings, struct location_options *o
         {"cache_dir", .text = &options->open.cache.dir},
         {"cache_size", .number = &options->open.cache.size, .unit = UNIT_BYTES, .lowest = MIB,
          .highest = MAX_SOURCE_SIZE},
+        {"offline", .flag = &options->open.cache.offline},
         {"timeout", .number = &options->open.timeout_ms, .unit = UNIT_SECONDS, .lowest = 1,
          .highest = 86400},
         {"keys", .text = &options->keys},

@@ -15,20 +15,30 @@ struct lane {
 
 struct reception {
     struct download *download;
+    struct consumer copy;         /* For a filling. */
     uint64_t awaited, unfinished; /* Tensors that are still to be announced, and to be ended. */
     uint32_t shards;
     uint8_t shard_layout;
     struct lane lanes[MAX_SHARDS];
     struct descriptor d;
+    uint8_t piece[64 * KIB];
 };
 
-static int append_descriptor(struct download *download, struct span descriptor, struct error *err)
+/* Without shards, the pieces come in order. */
+static int put(const struct reception *r, struct span piece, uint64_t offset, struct error *err)
 {
+    return r->download->filling ? r->copy.take(r->copy.context, piece, err)
+                                : write_at(r->download->fd, piece, offset, err);
+}
+
+static int append_descriptor(const struct reception *r, struct span descriptor, struct error *err)
+{
+    struct download *download = r->download;
     PROTOCOL_RULE(download->descriptors.size < MAX_DESCRIPTORS_SIZE, err,
                   "the item's descriptors are over the limit of 1 GiB");
     bytes_put(&download->descriptors, descriptor);
     TRY(bytes_check(&download->descriptors, err));
-    TRY(write_at(download->fd, descriptor, download->size, err));
+    TRY(put(r, descriptor, download->size, err));
     download->size += descriptor.size;
     return 0;
 }
@@ -49,7 +59,7 @@ static int begin_shards(struct reception *r, uint32_t shards, struct error *err)
     r->awaited = r->shards = shards;
     r->shard_layout = r->d.layout;
     TRY(descriptor_encode(&head, &encoded, err));
-    return append_descriptor(r->download, bytes_span(&encoded), err);
+    return append_descriptor(r, bytes_span(&encoded), err);
 }
 
 static int take_announcement(struct reception *r, uint32_t lane_number, struct span payload,
@@ -67,7 +77,7 @@ static int take_announcement(struct reception *r, uint32_t lane_number, struct s
         (download->sharded && (!sound_shard || r->d.layout != r->shard_layout)))
         return fail(err, EDOM, "the server's shards do not belong together");
 
-    TRY(append_descriptor(download, announcement.descriptor, err));
+    TRY(append_descriptor(r, announcement.descriptor, err));
     *lane = (struct lane){true, true, {announcement.size, 0}, download->size};
     download->size += announcement.size;
     r->awaited += (uint64_t)r->d.composite.member_count - 1;
@@ -91,8 +101,12 @@ static int take_message(struct connection *c, struct reception *r, uint32_t lane
     TRY(inflow_accept(c, header, &lane->inflow, &frame, err));
     lane->open = header->type != TENSOR_DATA_END;
     r->unfinished -= !lane->open;
-    return connection_read_to_file(c, frame.size, r->download->fd, lane->data_offset + frame.offset,
-                                   err);
+    for (uint64_t done = 0, size; done < frame.size; done += size) {
+        size = min_u64(frame.size - done, sizeof r->piece);
+        TRY(connection_read(c, r->piece, size, err));
+        TRY(put(r, span_at(r->piece, size), lane->data_offset + frame.offset + done, err));
+    }
+    return 0;
 }
 
 static int receive_item(struct connection *c, void *context, struct error *err)
@@ -104,7 +118,9 @@ static int receive_item(struct connection *c, void *context, struct error *err)
     r->awaited = r->shards = 1;
     download->size = download->descriptors.size = 0;
     download->sharded = download->complete = false;
-    if (ftruncate(download->fd, 0) != 0)
+    if (download->filling)
+        r->copy = filling_start(download->filling);
+    else if (ftruncate(download->fd, 0) != 0)
         return fail_errno(err, "cannot write");
 
     uint32_t lanes = download->request.flags & PARALLEL_OK ? MAX_SHARDS : 1;

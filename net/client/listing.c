@@ -1,5 +1,7 @@
 /* From a server's catalog to volumes: one for each file or model, and directories of links to them.
- * They all share one source, and so one cache. */
+ * They all share one source, in which each has its own entry of the cache. */
+#include "codec/cache/cached.h"
+#include "codec/cache/offline.h"
 #include "codec/volume/fold.h"
 #include "codec/volume/graft.h"
 #include "net/client/ranges.h"
@@ -12,16 +14,25 @@ enum { MAX_STEPS = 1 << 22 };
 struct step {
     enum record_type type; /* A volume, or the start or end of a folder. */
     struct span name;
-    struct volume *volume;
+    struct volume *volume; /* NULL for one that is left out. */
 };
 
 struct catalog {
     struct read_rules rules;
-    struct source *source;
+    bool offline;
+    const struct peer *peer;
+    struct source *ranges;
+    struct source *source; /* Those, through the cache. */
     struct bytes steps;
-    struct bytes buffers;    /* For the cache. */
-    struct builder *builder; /* Of the latest volume, until another record ends it. */
-    uint32_t numbered;       /* Its items and attachments. */
+
+    /* Of the latest volume, until another record ends it. */
+    struct builder *builder;
+    uint32_t numbered; /* Its items and attachments. */
+    uint64_t start;    /* In the source. */
+    struct span generation;
+    struct bytes label;
+    struct bytes identity; /* The records that tell of its bytes. */
+    bool has_attachments;
 };
 
 static void steps_free(struct bytes *steps)
@@ -35,7 +46,8 @@ static void catalog_free(struct catalog *catalog)
 {
     builder_free(catalog->builder);
     steps_free(&catalog->steps);
-    bytes_free(&catalog->buffers);
+    bytes_free(&catalog->label);
+    bytes_free(&catalog->identity);
     source_close(catalog->source);
 }
 
@@ -48,53 +60,89 @@ static int add_step(struct bytes *steps, struct step step, struct error *err)
     return bytes_check(steps, err);
 }
 
+/* Gives the buffers since the last part an entry. With the server's address in its identity, no
+ * server can plant data in the cache of another. */
+static int end_part(struct catalog *catalog, struct error *err)
+{
+    TRY(bytes_check(&catalog->identity, err));
+    TRY(bytes_check(&catalog->label, err));
+    return cached_add_part(catalog->source, catalog->ranges->size - catalog->source->size,
+                           catalog->generation.size ? bytes_span(&catalog->identity) : span_of(""),
+                           (char *)catalog->label.data, err);
+}
+
 static int end_volume(struct catalog *catalog, struct error *err)
 {
     AUTO(builder_free) struct builder *builder = TAKE(catalog->builder);
-    catalog->numbered = 0;
-    return builder ? builder_finish(builder, err) : 0;
+    if (!builder)
+        return 0;
+    TRY(builder_finish(builder, err));
+    TRY(end_part(catalog, err));
+    struct extent all = {catalog->start, catalog->source->size - catalog->start};
+    struct step *step =
+        LIST_ITEMS(struct step, &catalog->steps) + LIST_COUNT(struct step, &catalog->steps) - 1;
+    if (catalog->offline && !cached_keep_whole(catalog->source, all)) {
+        builder_free(TAKE(builder));
+        volume_close(TAKE(step->volume));
+    }
+    return 0;
 }
 
 static int begin_volume(struct catalog *catalog, struct cursor in, struct error *err)
 {
     struct span generation = cursor_counted(&in, 2);
     int64_t modified = (int64_t)cursor_number(&in, 8);
+    struct span path = in.rest;
     struct volume *volume;
     REQUIRE(!in.overrun && generation.size <= 64 && in.rest.size < PATH_MAX, err,
             "a volume record is malformed");
     TRY(end_volume(catalog, err));
-    TRY(ranges_add_volume(catalog->source, generation, in.rest, err));
+    TRY(ranges_add_volume(catalog->ranges, generation, in.rest, err));
+    catalog->start = catalog->source->size;
+    catalog->generation = generation;
+    catalog->label.size = catalog->identity.size = catalog->numbered = 0;
+    catalog->has_attachments = false;
+    span_split(&path, '/'); /* An id starts with its kind. */
+    peer_address(catalog->peer, path, &catalog->label);
+    peer_address(catalog->peer, span_of(""), &catalog->identity);
+
     TRY(volume_new(&volume, err));
     volume->modified = modified;
     TRY(add_step(&catalog->steps, (struct step){RECORD_VOLUME, .volume = volume}, err));
     return builder_new(volume, catalog->rules, &catalog->builder, err);
 }
 
-static int add_buffer(struct catalog *catalog, unsigned number, uint64_t size, struct error *err)
-{
-    cache_note_buffer(&catalog->buffers, (struct extent){catalog->source->size, size});
-    return ranges_add_buffer(catalog->source, catalog->numbered, number, size, err);
-}
-
 static int add_item(struct catalog *catalog, struct cursor in, struct error *err)
 {
-    struct new_item item = {.name = cursor_counted(&in, 2), .data_offset = catalog->source->size};
+    struct new_item item = {.name = cursor_counted(&in, 2), .data_offset = catalog->ranges->size};
     const struct descriptor *d = &catalog->builder->descriptor;
     REQUIRE(!in.overrun, err, "an item record is malformed");
     item.descriptor = in.rest;
     TRY(builder_add(catalog->builder, &item, err));
     for (unsigned i = 0; i < d->buffer_count; i++)
-        TRY(add_buffer(catalog, i, d->buffers[i].size, err));
+        TRY(ranges_add_buffer(catalog->ranges, catalog->numbered, i, d->buffers[i].size, err));
     catalog->numbered++;
+    return 0;
+}
+
+/* They are buffers only in the listing of a directory. So they have an entry of their own, and the
+ * items have the same one in any listing. */
+static int begin_attachments(struct catalog *catalog, struct error *err)
+{
+    TRY(end_part(catalog, err));
+    bytes_printf(&catalog->label, " (attachments)");
+    catalog->has_attachments = true;
     return 0;
 }
 
 static int add_attachment(struct catalog *catalog, struct cursor in, struct error *err)
 {
     struct kept file = {cursor_counted(&in, 2), KEPT_FILE, .whole = true};
-    file.bytes = (struct extent){catalog->source->size, cursor_number(&in, 8)};
+    file.bytes = (struct extent){catalog->ranges->size, cursor_number(&in, 8)};
     REQUIRE(!in.overrun, err, "an attachment record is malformed");
-    TRY(add_buffer(catalog, 0, file.bytes.size, err));
+    if (!catalog->has_attachments)
+        TRY(begin_attachments(catalog, err));
+    TRY(ranges_add_buffer(catalog->ranges, catalog->numbered, 0, file.bytes.size, err));
     catalog->numbered++;
     return kept_path_is_safe(file.path) ? kept_add(catalog->builder->volume, file, NULL, err) : 0;
 }
@@ -116,8 +164,10 @@ static int add_record(struct catalog *catalog, uint64_t type, struct span conten
                       struct error *err)
 {
     struct cursor in = {content, false};
+    if (type == RECORD_CHECKED)
+        ranges_use_checked(catalog->ranges);
     if (!type || type > RECORD_ATTACHMENT)
-        return 0; /* From a newer server. */
+        return 0; /* The rest are from a newer server. */
     REQUIRE(LIST_COUNT(struct step, &catalog->steps) < MAX_STEPS, err,
             "there are more volumes and folders than the limit of %d", MAX_STEPS);
     if (type == RECORD_VOLUME)
@@ -140,6 +190,8 @@ static int add_records(struct catalog *catalog, struct span records, struct erro
         struct span content = cursor_counted(&in, 4);
         REQUIRE(!in.overrun, err, "a record is cut short");
         TRY(add_record(catalog, type, content, err));
+        if (type == RECORD_VOLUME || type == RECORD_ITEM || type == RECORD_ATTACHMENT)
+            record_put(&catalog->identity, (enum record_type)type, NULL, content);
     }
     return end_volume(catalog, err);
 }
@@ -196,6 +248,8 @@ static int join_members(const struct catalog *catalog, const struct bytes *membe
 {
     AUTO(builder_free) struct builder *builder = NULL;
     const struct step *first = LIST_ITEMS(struct step, members);
+    if (catalog->offline && !members->size)
+        return 0;
     if (LIST_COUNT(struct step, members) == 1 && first->type == RECORD_VOLUME) {
         *out = volume_share(first->volume);
         return 0;
@@ -207,7 +261,8 @@ static int join_members(const struct catalog *catalog, const struct bytes *membe
     return 0;
 }
 
-/* Takes the steps from `*next` to the end of the folder. The caller closes `*out` in any case. */
+/* Takes the steps from `*next` to the end of the folder. Offline, one without a whole volume gives
+ * NULL. The caller closes `*out` in any case. */
 static int assemble(const struct catalog *catalog, size_t *next, unsigned depth,
                     struct volume **out, struct error *err)
 {
@@ -221,10 +276,12 @@ static int assemble(const struct catalog *catalog, size_t *next, unsigned depth,
             REQUIRE(depth, err, "there is no folder to close");
             return join_members(catalog, &members, out, err);
         }
-        TRY(step.type == RECORD_FOLDER ? assemble(catalog, next, depth + 1, &volume, err)
-                                       : complete_volume(catalog, step.volume, &volume, err));
-        step.volume = TAKE(volume);
-        TRY(add_step(&members, step, err));
+        if (step.type == RECORD_FOLDER)
+            TRY(assemble(catalog, next, depth + 1, &volume, err));
+        else if (step.volume)
+            TRY(complete_volume(catalog, step.volume, &volume, err));
+        if ((step.volume = TAKE(volume)))
+            TRY(add_step(&members, step, err));
     }
     REQUIRE(!depth, err, "a folder has no end");
     return join_members(catalog, &members, out, err);
@@ -235,41 +292,63 @@ struct listing_request {
     struct bytes *records;
 };
 
+static int append_frame(struct connection *c, void *records, struct extent frame, struct error *err)
+{
+    uint8_t *room = bytes_grow(records, frame.size);
+    return room ? connection_read(c, room, frame.size, err) : fail_memory(err);
+}
+
 static int request_listing(struct connection *c, void *context, struct error *err)
 {
     const struct listing_request *listing = context;
     uint32_t stream = client_new_streams(c, 1);
     listing->records->size = 0;
     TRY(request_write(c, stream, &(struct request){.key = listing->key}, err));
-    return client_receive_bytes(c, stream, MAX_CATALOG_SIZE, listing->records, NULL, err);
+    return client_receive_bytes(c, stream, 0, MAX_CATALOG_SIZE, append_frame, listing->records,
+                                err);
+}
+
+static int fetch_records(struct peer *peer, struct span path, struct bytes *records,
+                         struct error *err)
+{
+    char key[PATH_MAX];
+    TRY(path_format(key, err, CATALOG_KEY "%s%.*s", path.size ? "/" : "", SPAN_FORMAT(path)));
+    return peer_call(peer, request_listing, &(struct listing_request){span_of(key), records}, err);
+}
+
+static int read_catalog(struct peer **peer, struct span records, const struct open_options *options,
+                        struct volume **out, struct error *err)
+{
+    __attribute__((cleanup(catalog_free))) struct catalog catalog = {
+        .rules = options->rules, .offline = options->cache.offline, .peer = *peer};
+    TRY(ranges_new(peer, &catalog.source, err));
+    catalog.ranges = catalog.source;
+    TRY(cached_wrap(&catalog.source, &options->cache, options->timeout_ms, err));
+    if (add_records(&catalog, records, err) != 0)
+        return fail_within(err, "the server's catalog");
+    TRY(cached_settle(catalog.source, err));
+    if (assemble(&catalog, &(size_t){0}, 0, out, err) != 0)
+        return fail_within(err, "the server's catalog");
+    return *out ? 0 : fail_not_cached(err);
 }
 
 int listing_fetch(struct peer **peer, const struct open_options *options, struct volume **out,
                   struct error *err)
 {
-    __attribute__((cleanup(catalog_free))) struct catalog catalog = {.rules = options->rules};
     AUTO(volume_close) struct volume *volume = NULL;
     AUTO_BYTES struct bytes records = {0};
-    const struct endpoint *endpoint = &(*peer)->endpoint;
-    bool has_path = !endpoint->unix_socket && *endpoint->path;
-    struct short_text version;
-    char key[PATH_MAX];
-    TRY(path_format(key, err, CATALOG_KEY "%s%s", has_path ? "/" : "",
-                    has_path ? endpoint->path : ""));
-    TRY(peer_call(*peer, request_listing, &(struct listing_request){span_of(key), &records}, err));
-    size_t size = records.size;
-
-    /* With the address in it, no server can plant data in the cache of another. */
-    bytes_printf(&records, "%s:%s/%s", endpoint->host, endpoint->port, endpoint->path);
-    TRY(bytes_check(&records, err));
-    TRY(fingerprint(bytes_span(&records), &version, err));
-    TRY(ranges_new(peer, &catalog.source, err));
-    if (add_records(&catalog, span_at(records.data, size), err) != 0)
-        return fail_within(err, "the server's catalog");
-    TRY(cache_with_buffers(&catalog.source, &version, &catalog.buffers, options, err));
-    if (assemble(&catalog, &(size_t){0}, 0, &volume, err) != 0)
-        return fail_within(err, "the server's catalog");
-    volume->version = version;
+    AUTO_BYTES struct bytes address = {0};
+    struct span path = span_of((*peer)->endpoint.unix_socket ? "" : (*peer)->endpoint.path);
+    peer_address(*peer, path, &address);
+    TRY(bytes_check(&address, err));
+    if (options->cache.offline) {
+        TRY(offline_recall(&options->cache, bytes_span(&address), &records, err));
+    } else {
+        TRY(fetch_records(*peer, path, &records, err));
+        TRY(offline_remember(&options->cache, bytes_span(&address), bytes_span(&records), err));
+    }
+    TRY(read_catalog(peer, bytes_span(&records), options, &volume, err));
+    TRY(fingerprint(bytes_span(&records), &volume->version, err));
     *out = TAKE(volume);
     return 0;
 }

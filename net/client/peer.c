@@ -32,8 +32,8 @@ int client_next(struct connection *c, uint32_t first_stream, uint32_t count, str
     return 0;
 }
 
-int client_receive_bytes(struct connection *c, uint32_t stream, uint64_t limit, struct bytes *grown,
-                         uint8_t *fixed, struct error *err)
+int client_receive_bytes(struct connection *c, uint32_t stream, uint64_t least, uint64_t most,
+                         frame_taker *take, void *context, struct error *err)
 {
     AUTO_BYTES struct bytes payload = {0};
     struct announcement announcement;
@@ -44,16 +44,16 @@ int client_receive_bytes(struct connection *c, uint32_t stream, uint64_t limit, 
                   "expected a TENSOR_DESCRIPTOR, but got message type %u", header.type);
     TRY(message_read_payload(c, &header, &payload, err));
     TRY(announcement_parse(header.type, bytes_span(&payload), &announcement, &d, err));
-    PROTOCOL_RULE(grown ? announcement.size <= limit : announcement.size == limit, err,
+    PROTOCOL_RULE(announcement.size >= least && announcement.size <= most, err,
                   "the server announced %" PRIu64 " bytes where %" PRIu64 " were allowed",
-                  announcement.size, limit);
+                  announcement.size, most);
 
+    TRY(take(c, context, (struct extent){0}, err));
     for (struct inflow inflow = {announcement.size, 0}; header.type != TENSOR_DATA_END;) {
         struct extent frame;
         TRY(client_next(c, stream, 1, &header, err));
         TRY(inflow_accept(c, &header, &inflow, &frame, err));
-        uint8_t *to = grown ? bytes_grow(grown, frame.size) : fixed + frame.offset;
-        TRY(to ? connection_read(c, to, frame.size, err) : fail_memory(err));
+        TRY(take(c, context, frame, err));
     }
     return 0;
 }
@@ -63,6 +63,17 @@ void peer_key(const struct peer *peer, struct span name, struct bytes *out)
     if (!peer->endpoint.unix_socket && *peer->endpoint.path)
         bytes_printf(out, "%s%s", peer->endpoint.path, name.size ? "/" : "");
     bytes_put(out, name);
+}
+
+void peer_address(const struct peer *peer, struct span key, struct bytes *out)
+{
+    const struct endpoint *endpoint = &peer->endpoint;
+    if (endpoint->unix_socket)
+        bytes_printf(out, "hurray+unix://%s", endpoint->path);
+    else
+        bytes_printf(out, strchr(endpoint->host, ':') ? "%s://[%s]:%s" : "%s://%s:%s",
+                     endpoint->tls ? "hurrays" : "hurray", endpoint->host, endpoint->port);
+    bytes_printf(out, "%s%.*s", key.size ? "/" : "", SPAN_FORMAT(key));
 }
 
 static int greet(struct connection *c, struct error *err)
@@ -93,10 +104,10 @@ static void complain(struct connection *c, const struct error *problem)
         connection_linger(c);
 }
 
-static int connect_peer(struct peer *peer, struct connection **out, struct error *err)
+static int connect_peer(struct peer *peer, uint64_t silence, struct connection **out,
+                        struct error *err)
 {
     AUTO(connection_free) struct connection *c = NULL;
-    uint64_t silence = retry_silence_ms(&peer->retry);
     int fd;
     TRY(endpoint_connect(&peer->endpoint, silence, &fd, err));
     TRY(connection_new(fd, peer->tls, peer->endpoint.host, silence, &c, err));
@@ -108,12 +119,18 @@ static int connect_peer(struct peer *peer, struct connection **out, struct error
     return 0;
 }
 
-/* Gives an idle connection, or NULL and the right to open one. */
-static int take_turn(struct peer *peer, struct connection **out, struct error *err)
+/* Gives an idle connection, or NULL and the right to open one. While the link is down, waiting for
+ * that counts as silence. */
+static int take_turn(struct peer *peer, uint64_t silence, struct connection **out,
+                     struct error *err)
 {
+    uint64_t deadline = clock_ms() + silence;
     LOCK(&peer->mutex);
-    while (peer->busy_count == COUNT_OF(peer->idle))
+    while (peer->busy_count == COUNT_OF(peer->idle)) {
+        if (peer->retry.failing && clock_ms() >= deadline)
+            return fail(err, ETIMEDOUT, "no answer in time");
         TRY(wait_signal(&peer->returned, &peer->mutex, err));
+    }
     peer->busy_count++;
     *out = peer->idle_count ? peer->idle[--peer->idle_count] : NULL;
     return 0;
@@ -137,14 +154,26 @@ struct call {
     void *context;
 };
 
+static int converse(struct connection *c, struct attempt *attempt, struct error *err)
+{
+    const struct call *call = attempt->context;
+    c->silence_ms = attempt->silence_ms;
+    c->made_headway = false;
+    if (!call->run || call->run(c, call->context, err) == 0)
+        return 0;
+    attempt->made_headway = c->made_headway;
+    complain(c, err);
+    return -1;
+}
+
 static int attempt(struct attempt *attempt, struct error *err)
 {
     const struct call *call = attempt->context;
     AUTO(connection_free) struct connection *c = NULL;
-    TRY(take_turn(call->peer, &c, err));
-    int result = c ? 0 : connect_peer(call->peer, &c, err);
-    if (result == 0 && call->run && (result = call->run(c, call->context, err)) != 0)
-        complain(c, err);
+    TRY(take_turn(call->peer, attempt->silence_ms, &c, err));
+    int result = c ? 0 : connect_peer(call->peer, attempt->silence_ms, &c, err);
+    if (result == 0)
+        result = converse(c, attempt, err);
     end_turn(call->peer, result == 0 && !c->torn ? TAKE(c) : NULL,
              result != 0 && (err->code == ECONNRESET || err->code == ETIMEDOUT));
     return result;
@@ -155,23 +184,32 @@ int peer_call(struct peer *peer, exchange *run, void *context, struct error *err
     return retry_run(&peer->retry, attempt, &(struct call){peer, run, context}, err);
 }
 
-int peer_open(const char *url, const struct credentials *credentials, uint64_t timeout_ms,
-              struct peer **out, struct error *err)
+int peer_new(const char *url, struct peer **out, struct error *err)
 {
     AUTO(peer_close) struct peer *peer = NULL;
     NEW(peer, 1, err);
     pthread_mutex_init(&peer->mutex, NULL);
     pthread_cond_init(&peer->returned, NULL);
-    peer->retry.timeout_ms = timeout_ms;
     TRY(endpoint_parse(url, &peer->endpoint, err));
+    *out = TAKE(peer);
+    return 0;
+}
+
+int peer_open(const char *url, const struct credentials *credentials, uint64_t timeout_ms,
+              struct peer **out, struct error *err)
+{
+    AUTO(peer_close) struct peer *peer = NULL;
+    TRY(peer_new(url, &peer, err));
+    peer->retry.timeout_ms = timeout_ms;
     if (peer->endpoint.tls)
         TRY(tls_new(credentials, false, &peer->tls, err));
     else if (credentials->psk_file || credentials->cert || credentials->ca)
         return fail(err, EINVAL, "keys and certificates need a hurrays:// address");
 
-    int result = attempt(&(struct attempt){.context = &(struct call){.peer = peer}}, err);
-    *out = result ? NULL : TAKE(peer);
-    return result;
+    struct call greeting = {.peer = peer};
+    TRY(attempt(&(struct attempt){&greeting, .silence_ms = retry_silence_ms(&peer->retry)}, err));
+    *out = TAKE(peer);
+    return 0;
 }
 
 void peer_close(struct peer *peer)

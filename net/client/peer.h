@@ -5,7 +5,7 @@
 #include "net/wire/endpoint.h"
 #include "net/wire/transfer.h"
 
-enum { PEER_CONNECTIONS = 16 }; /* Worth having busy; readers in need may open as many again. */
+enum { PEER_CONNECTIONS = 32 };
 
 struct peer {
     struct endpoint endpoint;
@@ -14,10 +14,12 @@ struct peer {
 
     pthread_mutex_t mutex;
     pthread_cond_t returned;
-    struct connection *idle[2 * PEER_CONNECTIONS];
+    struct connection *idle[PEER_CONNECTIONS];
     size_t idle_count, busy_count;
 };
 
+/* Knows only the address, and so is of use offline. */
+int peer_new(const char *url, struct peer **out, struct error *err);
 /* Connects once, so that a host that cannot be reached is an error here and now. */
 int peer_open(const char *url, const struct credentials *credentials, uint64_t timeout_ms,
               struct peer **out, struct error *err);
@@ -25,20 +27,26 @@ void peer_close(struct peer *peer);
 DEFINE_AUTO(peer_close)
 
 /* Runs an exchange on a connection of its own, again on another if the link fails. An exchange that
- * leaves an answer unread sets the connection's `torn`. If the server breaks the protocol, it is
+ * leaves an answer unread sets the connection's `torn`, and one that need not start
+ * over its `made_headway`. If the server breaks the protocol, it is
  * sent an ERROR. */
 typedef int exchange(struct connection *c, void *context, struct error *err);
 int peer_call(struct peer *peer, exchange *run, void *context, struct error *err);
 
 /* Appends the server's key for a name: the path in the address goes before it. */
 void peer_key(const struct peer *peer, struct span name, struct bytes *out);
+/* Appends the address of a key. */
+void peer_address(const struct peer *peer, struct span key, struct bytes *out);
 
 /* Reserves `count` stream ids in a row and gives the first. */
 uint32_t client_new_streams(struct connection *c, uint32_t count);
 /* The header of the next message on one of those streams. Answers a PING; an ERROR is a failure. */
 int client_next(struct connection *c, uint32_t first_stream, uint32_t count, struct header *header,
                 struct error *err);
-/* Receives a uint8 tensor of at most `limit` bytes. It is appended to `grown`, or else must fill
- * exactly that many at `fixed`. */
-int client_receive_bytes(struct connection *c, uint32_t stream, uint64_t limit, struct bytes *grown,
-                         uint8_t *fixed, struct error *err);
+
+/* Takes the bytes of a frame from the connection. An empty frame says that the answer has begun. */
+typedef int frame_taker(struct connection *c, void *context, struct extent frame,
+                        struct error *err);
+/* Receives a uint8 tensor of `least` to `most` bytes. */
+int client_receive_bytes(struct connection *c, uint32_t stream, uint64_t least, uint64_t most,
+                         frame_taker *take, void *context, struct error *err);

@@ -23,6 +23,7 @@ struct ranges {
     struct peer *peer;
     struct bytes addresses, buffers;
     struct arena arena;
+    bool checked;
 };
 
 struct piece {
@@ -50,30 +51,55 @@ static int request_piece(struct connection *c, uint32_t stream, const struct ran
 {
     const struct address *address = address_for(ranges, piece);
     AUTO_BYTES struct bytes key = {0};
-    bytes_printf(&key, RANGE_KEY "%.*s/%u/%u/%" PRIu64 "/%" PRIu64 "/",
-                 SPAN_FORMAT(address->generation), piece->buffer->item, piece->buffer->number,
-                 piece->range.offset, piece->range.size);
+    bytes_printf(&key, "%s%.*s/%u/%u/%" PRIu64 "/%" PRIu64 "/",
+                 ranges->checked ? CHECKED_KEY : RANGE_KEY, SPAN_FORMAT(address->generation),
+                 piece->buffer->item, piece->buffer->number, piece->range.offset,
+                 piece->range.size);
     bytes_put(&key, address->id);
     TRY(bytes_check(&key, err));
     return request_write(c, stream, &(struct request){.key = bytes_span(&key)}, err);
 }
 
+/* A retry goes on from where the landing is filled. */
 struct reading {
     const struct ranges *ranges;
-    uint8_t *out;
-    uint64_t size, offset; /* What is still missing, so that a retry does not start again. */
+    struct landing *landing;
+    uint64_t offset;
+    size_t received;
 };
 
-/* sendfile(2) sends pages, not copies, so a file that is rewritten can change them on their way.
- * Only an answer to a question asked after they arrived shows that it was not. */
-static int confirm(struct connection *c, const struct ranges *ranges, struct piece piece,
+static void pass_on(struct connection *c, const struct reading *reading)
+{
+    c->made_headway |= reading->received > reading->landing->filled;
+    landing_advance(reading->landing, reading->received);
+}
+
+static int take_frame(struct connection *c, void *context, struct extent frame, struct error *err)
+{
+    struct reading *reading = context;
+    for (size_t end = reading->received + frame.size; reading->received < end;) {
+        struct room room = landing_room(reading->landing, reading->received);
+        room.size = min_u64(room.size, end - reading->received);
+        TRY(connection_read(c, room.data, room.size, err));
+        reading->received += room.size;
+    }
+    if (reading->ranges->checked)
+        pass_on(c, reading);
+    return 0;
+}
+
+/* A server without checked ranges may use sendfile(2). That sends pages, not copies, so a file that
+ * is rewritten can change them on their way. Only an answer to a question asked after they arrived
+ * shows that it was not. */
+static int confirm(struct connection *c, struct reading *reading, struct piece piece,
                    struct error *err)
 {
     uint32_t stream = client_new_streams(c, 1);
-    uint8_t nothing;
     piece.range.size = 0;
-    TRY(request_piece(c, stream, ranges, &piece, err));
-    return client_receive_bytes(c, stream, 0, NULL, &nothing, err);
+    TRY(request_piece(c, stream, reading->ranges, &piece, err));
+    TRY(client_receive_bytes(c, stream, 0, 0, take_frame, reading, err));
+    pass_on(c, reading);
+    return 0;
 }
 
 /* Asks for as many pieces of one volume as may be in flight, then takes them in. */
@@ -83,37 +109,35 @@ static int read_batch(struct connection *c, struct reading *reading, struct erro
     struct piece pieces[PIPELINE_DEPTH];
     uint32_t stream = client_new_streams(c, PIPELINE_DEPTH);
     uint32_t count = 0;
-    for (uint64_t asked = 0; asked < reading->size && count < PIPELINE_DEPTH;
-         asked += pieces[count++].range.size) {
-        pieces[count] = piece_at(ranges, reading->size - asked, reading->offset + asked);
+    size_t asked = reading->received;
+    do {
+        pieces[count] = piece_at(ranges, reading->landing->size - asked, reading->offset + asked);
         if (pieces[count].buffer->address != pieces[0].buffer->address ||
             count * address_for(ranges, pieces)->id.size > PIPELINE_BYTES)
             break;
         TRY(request_piece(c, stream + count, ranges, &pieces[count], err));
-    }
-    uint64_t done = 0;
-    for (uint32_t i = 0; i < count; done += pieces[i++].range.size)
-        TRY(client_receive_bytes(c, stream + i, pieces[i].range.size, NULL, reading->out + done,
-                                 err));
-    TRY(confirm(c, ranges, pieces[0], err));
-    *reading =
-        (struct reading){ranges, reading->out + done, reading->size - done, reading->offset + done};
-    return 0;
+        asked += pieces[count++].range.size;
+    } while (asked < reading->landing->size && count < PIPELINE_DEPTH);
+    for (uint32_t i = 0; i < count; i++)
+        TRY(client_receive_bytes(c, stream + i, pieces[i].range.size, pieces[i].range.size,
+                                 take_frame, reading, err));
+    return ranges->checked ? 0 : confirm(c, reading, pieces[0], err);
 }
 
 static int read_pieces(struct connection *c, void *context, struct error *err)
 {
     struct reading *reading = context;
-    while (reading->size)
+    reading->received = reading->landing->filled;
+    while (reading->received < reading->landing->size)
         TRY(read_batch(c, reading, err));
     return 0;
 }
 
-static int ranges_read(struct source *source, void *out, size_t size, uint64_t offset,
-                       struct error *err)
+static int ranges_fetch(struct source *source, struct landing *landing, uint64_t offset,
+                        struct error *err)
 {
     struct ranges *ranges = (struct ranges *)source;
-    return peer_call(ranges->peer, read_pieces, &(struct reading){ranges, out, size, offset}, err);
+    return peer_call(ranges->peer, read_pieces, &(struct reading){ranges, landing, offset, 0}, err);
 }
 
 static int ranges_describe(struct source *source, json_t *status, struct error *err)
@@ -132,7 +156,7 @@ static void ranges_close(struct source *source)
 }
 
 static const struct source_ops ranges_ops = {
-    .read = ranges_read,
+    .fetch = ranges_fetch,
     .describe = ranges_describe,
     .close = ranges_close,
 };
@@ -142,10 +166,15 @@ int ranges_new(struct peer **peer, struct source **out, struct error *err)
     struct ranges *ranges;
     NEW(ranges, 1, err);
     source_init(&ranges->source, &ranges_ops, 0);
-    ranges->source.concurrency = PEER_CONNECTIONS;
+    ranges->source.concurrency = PEER_CONNECTIONS - 8; /* The rest are for readers in need. */
     ranges->peer = TAKE(*peer);
     *out = &ranges->source;
     return 0;
+}
+
+void ranges_use_checked(struct source *source)
+{
+    ((struct ranges *)source)->checked = true;
 }
 
 int ranges_add_volume(struct source *source, struct span generation, struct span id,

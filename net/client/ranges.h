@@ -6,6 +6,8 @@
 
 /* Takes over `*peer` on success. */
 int ranges_new(struct peer **peer, struct source **out, struct error *err);
+/* Before the first read: says that the server has CHECKED_KEY. */
+void ranges_use_checked(struct source *source);
 /* Before the first read: says which volume the next buffers are of, and appends one of them. */
 int ranges_add_volume(struct source *source, struct span generation, struct span id,
                       struct error *err);

@@ -1,24 +1,21 @@
-/* A server that knows only the specification can send nothing less than a whole item. So each item
- * is one block of this source: a stream file in the cache, fetched when it is first read. Such a
- * server names no versions, so the files go with the mount, and an item that has to be fetched
- * again must match the checksum of the first time. */
-#include <fcntl.h>
-#include <stdio.h>
+/* A server that knows only the specification can send nothing less than a whole item. So this
+ * source is their streams end to end, each a copy in the cache that is fetched when it is first
+ * read. Such a server names no versions, so the copies go with the mount. */
+#include <ctype.h>
 #include <time.h>
 
 #include "codec/base/sort.h"
-#include "codec/source/blocks.h"
-#include "codec/source/file.h"
+#include "codec/cache/offline.h"
+#include "codec/cache/preload.h"
+#include "codec/cache/room.h"
 #include "net/client/download.h"
 #include "net/client/remote.h"
 
 #define MAX_KEYS_FILE (256 * MIB)
 
 struct fetched {
-    uint64_t start, size;
-    uint32_t item;
-    bool has_checksum;
-    uint32_t checksum;
+    uint64_t start;
+    struct source *copy;
 };
 
 struct whole {
@@ -27,137 +24,87 @@ struct whole {
     struct peer *peer;
     struct volume *volume;
     struct builder *builder;
+    struct cache_options options;
     struct cache_folder *folder;
-    struct blocks *blocks;
-    pthread_mutex_t adding; /* For the builder. Taken before the lock of `blocks`. */
+    struct preload preload;
+    pthread_mutex_t adding; /* For the builder. */
     pthread_mutex_t mutex;  /* For `items`. Taken after it. */
     struct bytes items;
 };
 
-static struct short_text file_name(uint64_t number)
-{
-    struct short_text name;
-    snprintf(name.text, sizeof name.text, "item-%" PRIu64, number);
-    return name;
-}
+/* What a copy is produced from. */
+struct wanted {
+    struct peer *peer;
+    struct bytes key;
+    struct bytes descriptors; /* As they were the first time. */
+};
 
-static void locate(void *owner, uint64_t offset, struct block *block)
+static void wanted_free(void *context)
 {
-    struct whole *whole = owner;
-    LOCK(&whole->mutex);
-    const struct fetched *items = LIST_ITEMS(struct fetched, &whole->items);
-    block->number =
-        count_up_to(items, LIST_COUNT(struct fetched, &whole->items), sizeof *items, offset) - 1;
-    block->entry.key = items[block->number].start;
-    block->size = items[block->number].size;
-}
-
-static int download_item(struct whole *whole, struct span name, struct download *download,
-                         struct error *err)
-{
-    AUTO_BYTES struct bytes key = {0};
-    peer_key(whole->peer, name, &key);
-    TRY(bytes_check(&key, err));
-    TRY(open_scratch(whole->folder->path, &download->fd, err));
-    download->request.key = bytes_span(&key);
-    return peer_download(whole->peer, download, err);
+    struct wanted *wanted = context;
+    bytes_free(&wanted->key);
+    bytes_free(&wanted->descriptors);
+    free(wanted);
 }
 
 static void download_free(struct download *download)
 {
-    close_at_exit(&download->fd);
     bytes_free(&download->descriptors);
 }
 
-static int add_to_checksum(void *checksum, struct span piece, struct error *err)
+static int produce_item(void *context, struct filling *filling, struct error *err)
 {
-    (void)err;
-    *(uint32_t *)checksum = crc32c(*(uint32_t *)checksum, piece);
-    return 0;
+    struct wanted *wanted = context;
+    __attribute__((cleanup(download_free))) struct download download = {
+        .request.key = bytes_span(&wanted->key),
+        .filling = filling,
+        .descriptors_suffice = !wanted->descriptors.size};
+    TRY(bytes_check(&wanted->key, err));
+    TRY(peer_download(wanted->peer, &download, err));
+    if (!download.complete)
+        filling_defer(filling, download.size);
+    if (download.descriptors_suffice)
+        bytes_put(&wanted->descriptors, bytes_span(&download.descriptors));
+    TRY(bytes_check(&wanted->descriptors, err));
+    return span_equal(bytes_span(&wanted->descriptors), bytes_span(&download.descriptors))
+               ? 0
+               : fail(err, ESTALE, "the item has changed on the server; mount it again");
 }
 
-/* Gives a complete download its name, if it is the item's first or the same as that. */
-static int keep_download(struct whole *whole, size_t number, struct download *download,
-                         struct error *err)
+static struct fetched item_at(struct whole *whole, uint64_t offset)
 {
-    AUTO(source_close) struct source *file = NULL;
-    uint32_t checksum = 0;
-    TRY(file_source_adopt(take_fd(&download->fd), FILE_PRIVATE, &file, err));
-    TRY(source_pour(file, file->size, 0,
-                    &(struct consumer){.take = add_to_checksum, .context = &checksum}, err));
-
     LOCK(&whole->mutex);
-    struct fetched *item = LIST_ITEMS(struct fetched, &whole->items) + number;
-    if (item->has_checksum && item->checksum != checksum)
-        return fail(err, ESTALE, "the item has changed on the server; mount it again");
-    item->has_checksum = true;
-    item->checksum = checksum;
-    unlinkat(whole->folder->fd, file_name(number).text, 0);
-    if (linkat(AT_FDCWD, path_of_fd(source_file(file)).text, whole->folder->fd,
-               file_name(number).text, AT_SYMLINK_FOLLOW) != 0)
-        return fail_errno(err, "cannot write to the cache in %s", whole->folder->path);
-    return 0;
-}
-
-static bool same_descriptors(const struct volume *volume, uint32_t first, struct span descriptors)
-{
-    struct cursor in = {descriptors, false};
-    for (uint32_t index = first; index < volume_item(volume, first)->end; index++) {
-        struct span known = item_descriptor(volume_item(volume, index));
-        if (!span_equal(known, cursor_take(&in, known.size)))
-            return false;
-    }
-    return !in.rest.size;
-}
-
-static int load(void *owner, struct block *block, struct error *err)
-{
-    struct whole *whole = owner;
-    __attribute__((cleanup(download_free))) struct download download = {.fd = -1};
-    pthread_mutex_lock(&whole->mutex);
-    uint32_t index = LIST_ITEMS(struct fetched, &whole->items)[block->number].item;
-    pthread_mutex_unlock(&whole->mutex);
-
-    cache_folder_make_room(whole->folder, blocks_count(whole->blocks).held_bytes);
-    TRY(download_item(whole, item_name(volume_item(whole->volume, index)), &download, err));
-    if (!same_descriptors(whole->volume, index, bytes_span(&download.descriptors)))
-        return fail(err, ESTALE, "the item has changed on the server; mount it again");
-    return keep_download(whole, block->number, &download, err);
-}
-
-static void drop(void *owner, struct block *first)
-{
-    for (const struct block *block = first; block; block = block->newer)
-        unlinkat(((struct whole *)owner)->folder->fd, file_name(block->number).text, 0);
+    const struct fetched *items = LIST_ITEMS(struct fetched, &whole->items);
+    return items[count_up_to(items, LIST_COUNT(struct fetched, &whole->items), sizeof *items,
+                             offset) -
+                 1];
 }
 
 static int whole_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,
                       struct error *err)
 {
-    struct whole *whole = (struct whole *)source;
-    struct block *block;
-    TRY(blocks_get(whole->blocks, size, offset, false, &block, err));
-    uint64_t skipped = offset - block->entry.key;
-    int fd = openat(whole->folder->fd, file_name(block->number).text, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        error_set_errno(err, "cannot read the cache in %s", whole->folder->path);
-    else
-        *loan = (struct loan){
-            .size = min_u64(size, block->size - skipped), .fd = fd, .offset = skipped};
-    blocks_release(whole->blocks, block); /* An open file outlives its name. */
-    return fd < 0 ? -1 : 0;
+    struct fetched item = item_at((struct whole *)source, offset);
+    offset -= item.start;
+    return source_lend(item.copy, min_u64(size, item.copy->size - offset), offset, loan, err);
 }
 
-static void whole_reclaim(struct source *source, struct loan *loan)
+static uint64_t next_missing(struct source *source, uint64_t offset)
 {
-    (void)source;
-    close(loan->fd);
+    while (offset < source->size) {
+        struct fetched item = item_at((struct whole *)source, offset);
+        offset = item.start + copy_next_missing(item.copy, offset - item.start);
+        if (offset < item.start + item.copy->size)
+            break;
+    }
+    return offset;
 }
 
 static void whole_close(struct source *source)
 {
     struct whole *whole = (struct whole *)source;
-    blocks_free(whole->blocks);
+    preload_stop(&whole->preload);
+    LIST_EACH(struct fetched, item, &whole->items)
+        source_close(item->copy);
     cache_folder_close(whole->folder);
     builder_free(whole->builder);
     peer_close(whole->peer);
@@ -167,7 +114,7 @@ static void whole_close(struct source *source)
 
 static const struct source_ops whole_ops = {
     .lend = whole_lend,
-    .reclaim = whole_reclaim,
+    .backing = backing_in_cache,
     .close = whole_close,
 };
 
@@ -185,46 +132,48 @@ static int add_descriptors(struct builder *builder, struct span name, struct spa
     return 0;
 }
 
-static int note_item(struct whole *whole, struct fetched item, size_t *number, struct error *err)
+/* Takes over `*copy`. */
+static int note_item(struct whole *whole, struct source **copy, struct error *err)
 {
     LOCK(&whole->mutex);
-    REQUIRE(range_fits(item.start, item.size, MAX_SOURCE_SIZE), err,
+    struct fetched item = {whole->source.size, *copy};
+    REQUIRE(range_fits(item.start, item.copy->size, MAX_SOURCE_SIZE), err,
             "the items add up to an absurd size");
-    *number = LIST_COUNT(struct fetched, &whole->items);
     LIST_ADD(&whole->items, item);
     TRY(bytes_check(&whole->items, err));
-    whole->source.size += item.size;
+    whole->source.size += item.copy->size;
+    *copy = NULL;
     return 0;
 }
 
 /* The data must be in place before the builder publishes the item. */
-static int add_item(struct whole *whole, struct span name, struct download *download,
-                    struct error *err)
+static int add_item(struct whole *whole, struct span name, struct span descriptors,
+                    struct source **copy, struct error *err)
 {
     LOCK(&whole->adding);
-    struct fetched item = {
-        .start = whole->source.size, .size = download->size, .item = whole->builder->count};
+    uint64_t start = whole->source.size;
     uint32_t index;
-    size_t number;
     if (volume_find_name(whole->volume, VOLUME_ROOT, name, &index))
         return 0;
-    TRY(note_item(whole, item, &number, err));
-    if (download->complete &&
-        blocks_count(whole->blocks).held_bytes + item.size <= whole->folder->limit) {
-        TRY(keep_download(whole, number, download, err));
-        TRY(blocks_restore(whole->blocks, item.start, err));
-    }
-    int result =
-        add_descriptors(whole->builder, name, bytes_span(&download->descriptors), item.start, err);
+    TRY(note_item(whole, copy, err));
+    int result = add_descriptors(whole->builder, name, descriptors, start, err);
     builder_abandon(whole->builder);
     return result;
 }
 
 static int find_item(struct whole *whole, struct span name, struct error *err)
 {
-    __attribute__((cleanup(download_free))) struct download download = {
-        .fd = -1, .descriptors_suffice = true};
-    if (download_item(whole, name, &download, err) || add_item(whole, name, &download, err))
+    AUTO(source_close) struct source *copy = NULL;
+    AUTO_BYTES struct bytes label = {0};
+    struct wanted *wanted;
+    NEW(wanted, 1, err);
+    wanted->peer = whole->peer;
+    peer_key(whole->peer, name, &wanted->key);
+    peer_address(whole->peer, bytes_span(&wanted->key), &label);
+    struct copy_setup setup = {&whole->options, .label = label.failed ? "" : (char *)label.data,
+                               .may_exceed = true};
+    if (copy_open(&setup, (struct producer){produce_item, NULL, wanted_free, wanted}, &copy, err) ||
+        add_item(whole, name, bytes_span(&wanted->descriptors), &copy, err))
         return fail_within(err, "key %.*s", SPAN_FORMAT(name));
     return 0;
 }
@@ -244,7 +193,7 @@ static int whole_demand(struct feed *feed, struct span name, struct error *err)
 static int whole_describe(struct feed *feed, json_t *status, struct error *err)
 {
     struct whole *whole = whole_of(feed);
-    TRY(cache_describe_folder(whole->folder, blocks_count(whole->blocks), 0, status, err));
+    TRY(cache_describe(whole->folder, status, err));
     return retry_describe(&whole->peer->retry, status, err);
 }
 
@@ -256,7 +205,8 @@ static int find_listed(struct whole *whole, const char *keys, struct error *err)
     span_skip(&lines, "\xEF\xBB\xBF");
     while (lines.size) {
         struct span key = span_split(&lines, '\n');
-        key.size -= span_ends_with(key, "\r");
+        while (key.size && isspace(key.data[key.size - 1]))
+            key.size--;
         REQUIRE(utf8_valid(key), err, "%s: a key is not UTF-8", keys);
         if (key.size)
             TRY(find_item(whole, key, err));
@@ -268,6 +218,8 @@ int whole_read_volume(struct volume *volume, struct peer **peer, const struct op
                       const char *keys, struct error *err)
 {
     struct whole *whole;
+    if (options->cache.fetch == FETCH_NOW)
+        return fail_not_lasting(err);
     NEW(whole, 1, err);
     source_init(&whole->source, &whole_ops, 0);
     pthread_mutex_init(&whole->adding, NULL);
@@ -275,6 +227,7 @@ int whole_read_volume(struct volume *volume, struct peer **peer, const struct op
     whole->feed = (struct feed){.demand = whole_demand, .describe = whole_describe};
     whole->peer = TAKE(*peer);
     whole->volume = volume;
+    whole->options = options->cache;
     volume->source = &whole->source;
     volume->feed = &whole->feed;
     volume->growing = true;
@@ -284,19 +237,10 @@ int whole_read_volume(struct volume *volume, struct peer **peer, const struct op
                          "name them in a file with the option 'keys'";
 
     TRY(builder_new(volume, options->rules, &whole->builder, err));
-    TRY(cache_folder_open(&options->cache, span_of("whole items"), &whole->folder, err));
-    struct block_store store = {
-        .owner = whole,
-        .locate = locate,
-        .load = load,
-        .drop = drop,
-        .budget = whole->folder->limit,
-        .workers = 2,
-    };
-    TRY(blocks_new(&store, &whole->blocks, err));
+    TRY(cache_folder_open(&options->cache, &whole->folder, err));
     if (keys)
         TRY(find_listed(whole, keys, err));
-    if (options->cache.preload)
-        blocks_preload(whole->blocks, whole->source.size);
-    return 0;
+    whole->preload =
+        (struct preload){&whole->source, cache_limit(whole->folder), .next_missing = next_missing};
+    return options->cache.fetch == FETCH_IN_BACKGROUND ? preload_start(&whole->preload, err) : 0;
 }

@@ -35,6 +35,11 @@ void answer_free(struct answer *answer);
 /* Reads a transfer's status and headers. Fails if they announce a body that we cannot use. */
 int answer_read(CURL *transfer, struct answer *out, struct error *err);
 
+static inline int fail_changed(struct error *err)
+{
+    return fail(err, ESTALE, "the object has changed on the server; mount it again");
+}
+
 struct version answer_version(const struct answer *answer);
 bool answer_is_success(const struct answer *answer);
 bool answer_is_redirect(const struct answer *answer);

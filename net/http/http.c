@@ -3,8 +3,6 @@
 #include "codec/base/hash.h"
 #include "net/http/whole.h"
 
-#define BULK_SIZE (8 * MIB) /* An object store charges, and takes its time, for each request. */
-
 struct http {
     struct source source;
     struct route route;
@@ -18,11 +16,6 @@ struct fetch {
     uint64_t offset;
     size_t end; /* The position in the landing to which the present answer reaches. */
 };
-
-static int fail_changed(struct error *err)
-{
-    return fail(err, ESTALE, "the object has changed on the server; mount it again");
-}
 
 /* We compare, rather than send If-Match: some servers ignore that, and some refuse their own ETag.
  * A cache in the way may answer one request with a 200 or a page of its own, and not the next. */
@@ -149,37 +142,44 @@ static int make_contact(struct attempt *attempt, struct error *err)
     return answer.status == 416 ? 0 : -1;
 }
 
-/* Without a validator nothing shows that a cache is still right, so it must never match again. */
+/* Otherwise nothing shows that what the cache has is still right, or all of it. */
+static const struct version *pinned_version(const struct http *http)
+{
+    return *http->version.validator.text && http->version.size != NOT_SET ? &http->version : NULL;
+}
+
 static int set_version(struct opened *out, const struct http *http, struct error *err)
 {
     const struct version *version = &http->version;
     AUTO_BYTES struct bytes identity = {0};
-    bytes_printf(&identity, "%s\n%s\n%" PRIu64 "\n%" PRIu64, http->route.target.address.text,
-                 version->validator.text, version->size,
-                 *version->validator.text ? 0 : hash_seed());
+    bytes_printf(&identity, "%s\n%s\n%" PRIu64, http->route.target.address.text,
+                 version->validator.text, pinned_version(http) ? version->size : hash_seed());
     TRY(bytes_check(&identity, err));
     out->modified = version->modified;
     return fingerprint(bytes_span(&identity), &out->version, err);
 }
 
+static int produce(void *context, struct filling *filling, struct error *err)
+{
+    struct http *http = context;
+    return whole_produce(&http->route, pinned_version(http), filling, err)
+               ? fail_within(err, "%s", http->obstacle)
+               : 0;
+}
+
 int http_open(const char *location, const struct open_options *options,
-              const struct credentials *credentials, struct opened *out, struct error *err)
+              const struct credentials *credentials, struct http_object *out, struct error *err)
 {
     struct http *http;
     NEW(http, 1, err);
-    source_init(&http->source, &http_ops, 0);
-    AUTO(source_close) struct source *source = &http->source;
+    source_init(out->file.source = &http->source, &http_ops, 0);
+    http->source.concurrency = MAX_CONNECTIONS;
+    http->source.overread = 64 * KIB;
     TRY(route_open(&http->route, location, credentials, options->timeout_ms, err));
     TRY(retry_run(&http->route.target.retry, make_contact, http, err));
-    out->advice = http->obstacle;
-    if (!http->obstacle) {
-        source->size = http->version.size;
-        source->concurrency = MAX_CONNECTIONS;
-        source->overread = 64 * KIB;
-        source->bulk_size = BULK_SIZE;
-        out->source = TAKE(source);
-    } else if (whole_spool(&http->route, &options->cache, &out->source, &http->version, err) != 0) {
-        return fail_within(err, "%s", http->obstacle);
-    }
-    return set_version(out, http, err);
+    http->source.size = http->version.size;
+    out->file.advice = http->obstacle;
+    out->has_version = pinned_version(http);
+    out->produce = http->obstacle ? produce : NULL;
+    return set_version(&out->file, http, err);
 }

@@ -157,7 +157,8 @@ int answer_request(struct service *service, struct connection *c, uint32_t strea
     AUTO(offer_release) struct offer *offer = NULL;
     struct span key = request->key;
     uint32_t first;
-    if (span_skip(&key, RANGE_KEY))
+    c->copies = span_skip(&key, CHECKED_KEY);
+    if (c->copies || span_skip(&key, RANGE_KEY))
         return answer_range(service->library, c, stream, key, err);
     if (span_is(key, CATALOG_KEY))
         return answer_listing(service->library, c, stream, span_of(""), err);

@@ -171,9 +171,12 @@ static int add_directory(struct walk walk, const char *path, struct regions *out
         AUTO(regions_free) struct regions *inside = NULL;
         char inner[PATH_MAX];
         bool shown = false;
-        if (!utf8_valid(span_of(entry->name)) || entry->flaw)
-            continue;
+        const char *flaw = utf8_valid(span_of(entry->name)) ? entry->flaw : "its name is not UTF-8";
         TRY(path_join(inner, path, entry->name, err));
+        if (flaw && !walk.in_model) /* A model has told of its own. */
+            TRY(place_pass_over(walk.library->served, inner, flaw, err));
+        if (flaw)
+            continue;
         TRY(regions_new(&inside, err));
         TRY(fill_folder(walk, inner, entry, inside, &shown, err));
         if (!shown)
@@ -215,5 +218,7 @@ int library_list(struct library *library, struct span path, struct regions *out,
         TRY(add_directory(walk, relative, out, err));
     else if (path.size || library->served) /* UNKNOWN_TENSOR would say that we have no listings. */
         return err->code == ENOENT ? fail(err, EPERM, "there is no such file or directory") : -1;
-    return !path.size && library->store ? add_store(library, out, err) : 0;
+    if (!path.size && library->store)
+        TRY(add_store(library, out, err));
+    return add_record(RECORD_CHECKED, "", out, err);
 }

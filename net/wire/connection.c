@@ -160,7 +160,7 @@ static ssize_t take_file(void *context, int fd, uint64_t offset, size_t size)
     struct connection *c = context;
     struct error ignored; /* Sending the copy instead meets the same trouble, and reports it. */
     off_t from = (off_t)offset;
-    if (c->session || size <= sizeof c->out || connection_flush(c, &ignored) != 0)
+    if (c->session || c->copies || size <= sizeof c->out || connection_flush(c, &ignored) != 0)
         return 0;
     ssize_t sent = sendfile(c->fd, fd, &from, size);
     if (sent < 0 && errno == EAGAIN && wait_fd(c->fd, POLLOUT, clock_ms() + 1000, &ignored) == 0)

@@ -12,6 +12,8 @@ struct connection {
     uint32_t own_limit, peer_limit; /* The largest payload that each end accepts. */
     uint32_t next_stream;
     bool torn;                  /* Our last message stops short, so no other can follow it. */
+    bool copies;                /* Files are read and checked before they are sent. */
+    bool made_headway;          /* For a client's `struct attempt`. */
     _Atomic uint64_t active_at; /* When a message last went through whole. */
 
     size_t in_start, in_end, out_size;
@@ -29,7 +31,7 @@ int connection_read(struct connection *c, void *out, size_t size, struct error *
 int connection_read_to_file(struct connection *c, uint64_t size, int fd, uint64_t offset,
                             struct error *err);
 int connection_write(struct connection *c, struct span data, struct error *err);
-/* Uses sendfile(2) where it can. */
+/* Uses sendfile(2) where it can, unless the connection `copies`. */
 int connection_write_range(struct connection *c, struct source *source, uint64_t size,
                            uint64_t offset, struct error *err);
 int connection_flush(struct connection *c, struct error *err);

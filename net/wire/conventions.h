@@ -5,8 +5,9 @@
 #include "codec/base/bytes.h"
 
 #define RESERVED_PREFIX ".hurray/"
-#define CATALOG_KEY RESERVED_PREFIX "catalog" /* May be followed by "/PATH". */
-#define RANGE_KEY RESERVED_PREFIX "range/"    /* GENERATION/ITEM/BUFFER/OFFSET/LENGTH/VOLUME */
+#define CATALOG_KEY RESERVED_PREFIX "catalog"  /* May be followed by "/PATH". */
+#define RANGE_KEY RESERVED_PREFIX "range/"     /* GENERATION/ITEM/BUFFER/OFFSET/LENGTH/VOLUME */
+#define CHECKED_KEY RESERVED_PREFIX "checked/" /* The same, but it needs no confirmation. */
 
 #define MAX_CATALOG_SIZE GIB
 
@@ -20,6 +21,7 @@ enum record_type {
     RECORD_FOLDER_END,
     RECORD_ABOUT,      /* u8 format, and a KV section or nothing. Of the volume alone. */
     RECORD_ATTACHMENT, /* u16-counted path, u64 size. Ranges number it like one more item. */
+    RECORD_CHECKED,    /* Empty. The server answers CHECKED_KEY. */
 };
 
 /* A record whose content is a counted string, or nothing if `counted` is NULL, and then the rest.

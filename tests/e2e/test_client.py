@@ -118,7 +118,7 @@ def test_items_appear_on_lookup(mount, big):
 def test_keys_from_a_file(mount, save, items):
     for number, item in enumerate(items):
         item.name = f"k{number}"
-    keys = save(b"\xef\xbb\xbf" + "".join(f"{item.name}\r\n" for item in items).encode() + b"\n")
+    keys = save(b"\xef\xbb\xbf" + "".join(f"{item.name} \t\r\n \n" for item in items).encode())
     with peer.Server({item.name: item for item in items}) as server:
         mounted = mount(server.url, f"keys={keys}")
         check_tree(mounted.path, items)

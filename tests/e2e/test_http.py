@@ -101,7 +101,7 @@ def test_a_server_that_ignores_ranges(nginx, mount, save, big):
     mounted = mount(url)
     check_file(mounted / "big.bin", big.buffers[0])
     assert mounted.status()["errors"] == []
-    assert "cache_size" in refusal(HURRAY, "ls", url, "--cache-size", "2M")
+    assert "cache_size" in refusal(HURRAY, "ls", url, "--cache-dir=other", "--cache-size=2M")
 
 
 def test_a_redirect_takes_no_credentials_elsewhere(nginx, mount, save, big):
@@ -340,7 +340,8 @@ def test_a_spent_quota_binds_only_its_host(web):
 
     hurray("ls", (hub := web(redirect)).url)
     hub.script, hub.seen = lambda request: request.serve(EMPTY, RateLimit=spent), []
-    assert "past the timeout" in refusal(HURRAY, "ls", hub.url) and len(hub.seen) == 1
+    assert "past the timeout" in refusal(HURRAY, "ls", hub.url, "--cache-dir=other")
+    assert len(hub.seen) == 1
 
 
 @pytest.mark.parametrize("end", [400, 403, 503])

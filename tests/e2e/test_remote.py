@@ -1,4 +1,4 @@
-"""A mount of our own server: ranges, the cache, faults and access."""
+"""A mount of our own server: ranges, links, faults and access."""
 
 import errno
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import model, wire
+from tests.support import model, peer, wire
 from tests.support.harness import (
     HURRAY,
     MIB,
@@ -18,7 +18,6 @@ from tests.support.harness import (
     check_tree,
     check_values,
     hurray,
-    need_erofs,
     noise,
     read_at,
     refusal,
@@ -30,15 +29,7 @@ from tests.support.proxy import Proxy
 
 @pytest.fixture
 def source(save, big):
-    return save(wire.container([wire.dense(noise(10), "tiny"), big], {"k": "v"}))
-
-
-def fetched(mounted):
-    return mounted.status()["cache"]["fetched_bytes"]
-
-
-def disk_use(folder):
-    return sum(path.stat().st_blocks * 512 for path in Path(folder).rglob("*") if path.is_file())
+    return save(wire.container([big, wire.dense(noise(10), "tiny")], {"k": "v"}))
 
 
 @pytest.mark.parametrize("named", [False, True])
@@ -90,78 +81,39 @@ def test_only_what_is_read_is_fetched(serve, mount, source, big):
         assert proxy.bytes < 4 * MIB
 
 
-def test_the_cache_outlives_the_mount_and_is_served_by_passthrough(serve, mount, source, big):
-    need_erofs()
-    server = serve(source)
-    first = mount(server.url)
-    check_file(first / "big.bin", big.buffers[0])
-    first.unmount()
-    second = mount(server.url)
-    check_file(second / "big.bin", big.buffers[0])
-    status = second.status()
-    assert (status["opens"]["passthrough"], status["reads"], fetched(second)) == (3, 0, 0)
-    check_file(mount(server.url) / "big.bin", big.buffers[0])  # At the same time.
-    assert not any(path.stat().st_mode & 0o077 for path in Path("cache").rglob("*"))
+def test_a_slow_link_is_never_late(serve, mount, save):
+    """Any one block takes longer than the silence that is put up with."""
+    item = wire.dense(noise(4 * MIB), "w")
+    with Proxy(serve(save(wire.container([item]))).port, rate=700_000) as proxy:
+        mounted = mount(proxy.url, "timeout=3")
+        check_file(mounted / "w.bin", item.buffers[0])
+        assert mounted.status()["errors"] == [] and proxy.bytes < 5 * MIB
 
 
-def test_the_cache_outlives_a_crash_and_a_lost_file(serve, mount, source, big):
-    server = serve(source)
-    first = mount(server.url, "preload")
-    folder = Path(first.status()["cache"]["dir"])
-    wait_until(lambda: (folder / "0-map").read_bytes().count(1) == 26)
-    os.kill(first.pid, signal.SIGKILL)
-    first.unmount()
-    os.truncate(max(folder.iterdir(), key=os.path.getsize), 20 * MIB + 1)
-    second = mount(server.url)
-    check_file(second / "big.bin", big.buffers[0])
-    assert fetched(second) == big.shape[0] - 20 * MIB
+def test_a_read_is_one_request(serve, mount, source, big):
+    with Proxy(serve(source).port) as proxy:
+        mounted = mount(proxy.url, "readahead=0")
+        before = proxy.requests
+        assert read_at(mounted / "big.bin", 9 * MIB, 10) == big.buffers[0][9 * MIB :][:10]
+        assert proxy.requests == before + 1
 
 
-def test_a_tensor_larger_than_the_cache(serve, mount, source, big):
-    mounted = mount(serve(source).url, "cache_size=6M")
-    check_file(mounted / "big.bin", big.buffers[0])
-    assert (mounted / ".views/npy/big.npy").read_bytes().endswith(big.buffers[0])
-    mounted.unmount()
-    assert disk_use("cache") <= 12 * MIB
+def test_a_server_without_checked_ranges_is_asked_to_confirm(mount):
+    item = wire.dense(noise(3 * MIB), "w")
+    records = peer.record(1, b"\1\0g" + bytes(8)) + peer.record(2, b"\1\0w" + item.descriptor())
 
+    def key(offset, size):
+        return f".hurray/range/g/0/0/{offset}/{size}/"
 
-def test_eviction_spares_a_mapping_and_starts_with_idle_sources(serve, mount, save):
-    need_erofs()
-    items = [wire.dense(noise(5 * MIB, seed)) for seed in range(4)]
-    idle = mount(serve(save(wire.stream(items[:1]))).url)
-    check_tree(idle.path, items[:1])
-    folder = Path(idle.status()["cache"]["dir"])
-    idle.unmount()
-
-    mounted = mount(serve(save(wire.stream(items))).url, "cache_size=12M")
-    (mounted / ".views/npy/000000.npy").read_bytes()
-    with open(mounted / "000000.bin", "rb") as file:
-        assert mounted.status()["opens"]["passthrough"] == 1
-        for number, item in list(enumerate(items))[1:]:
-            assert (mounted / f"{number:06d}.bin").read_bytes() == item.buffers[0]
-        assert file.read() == items[0].buffers[0]
-    assert not folder.exists()
-
-
-def test_a_full_cache_disk_only_costs_speed(serve, mount, source, big, small_disk):
-    mounted = mount(serve(source).url, f"cache_dir={small_disk}", "cache_size=1G")
-    check_file(mounted / "big.bin", big.buffers[0])
-    assert mounted.status()["cache"]["write_failures"]
-
-
-def test_cache_files_deleted_under_a_mount_give_no_zeros(serve, mount, source, big):
-    mounted = mount(serve(source).url)
-    assert read_at(mounted / "big.bin", 0, 10) == big.buffers[0][:10]
-    for path in list(Path("cache").rglob("at-*")):
-        path.unlink()
-    assert read_at(mounted / "big.bin", 20 * MIB, 10) == big.buffers[0][20 * MIB :][:10]
-    check_file(mounted / "big.bin", big.buffers[0])
-
-
-def test_a_cache_that_others_can_read_is_refused(serve, source):
-    Path(f"cache/hurray-{os.geteuid()}").mkdir(parents=True)
-    os.chmod(f"cache/hurray-{os.geteuid()}", 0o755)
-    assert "not a private folder" in refusal(HURRAY, "ls", serve(source).url)
+    answers = {".hurray/catalog": records, key(0, 0): b"", key(2 * MIB, 0): b""}
+    answers |= {key(at, MIB): item.buffers[0][at:][:MIB] for at in range(0, 3 * MIB, MIB)}
+    items = {name: wire.Tensor("uint8", [len(data)], [data]) for name, data in answers.items()}
+    with peer.Server(items) as server:
+        mounted = mount(server.url, "readahead=0")
+        for at in 0, 2 * MIB:
+            assert read_at(mounted / "w.bin", at, 10) == item.buffers[0][at:][:10]
+        with pytest.raises(OSError):
+            read_at(mounted / "w.bin", MIB, 10)
 
 
 def test_dropped_connections_go_unseen(serve, mount, source, big):

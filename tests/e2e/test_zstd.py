@@ -105,12 +105,10 @@ def test_ordinary_output_is_decompressed_once(command, mount, save, big):
     first = mount(source)
     check_file(first / "big.bin", big.buffers[0])
     assert "hurray pack" in first.said
-    (copy,) = Path("cache").rglob("decompressed")
-    made = copy.stat()
-    check_file(mount(source) / "big.bin", big.buffers[0])
-    assert list(Path("cache").rglob("decompressed")) == [copy] and os.path.samestat(
-        made, copy.stat()
-    )
+    assert first.status()["cache"]["fetched_bytes"] == os.path.getsize("plain")
+    second = mount(source)
+    check_file(second / "big.bin", big.buffers[0])
+    assert second.status()["cache"]["fetched_bytes"] == 0
 
 
 def test_what_cannot_be_decompressed_leaves_nothing(save, big):
@@ -119,7 +117,7 @@ def test_what_cannot_be_decompressed_leaves_nothing(save, big):
     cases = [("cache_size", bomb), ("cache_size", whole), ("cut short", bomb[:100])]
     for words, content in [*cases, ("not a Hurray", run("zstd", input=b"some text").stdout)]:
         assert words in refusal(HURRAY, "ls", save(content), "--cache-size", "8M")
-    assert [path for path in Path("cache").rglob("*") if path.is_file()] == []
+    assert [path.name for path in Path("cache").glob("*/*")] == ["ledger"]
 
 
 def seekable(*contents, checksums=False):

@@ -24,6 +24,7 @@ TARGETS = [
     "server",
     "client",
     "http",
+    "cache",
 ]
 
 HTTP_SEEDS = [
@@ -99,9 +100,8 @@ def client_script(item):
     return hello + peer.put_messages(2, b"k", item) + asks + peer.message(peer.PING, 9, b"x")
 
 
-def listing_script(item):
-    def record(kind, content):
-        return struct.pack("<BI", kind, len(content)) + content
+def listing_script(item, checked):
+    record = peer.record
 
     def answer(stream, data):
         return peer.item_messages(stream, wire.Tensor("uint8", [len(data)], [data]))
@@ -111,7 +111,9 @@ def listing_script(item):
     records += record(7, b"\1\0f" + bytes(8)) + record(6, b"\1") + record(5, b"")
     buffers = [buffer for tensor in item.walk() for buffer in tensor.buffers if buffer]
     ranges = b"".join(answer(2 + i, buffer) for i, buffer in enumerate(buffers))
-    return b"\1" + answer(1, records) + ranges + answer(66, b"")
+    return (
+        b"\1" + answer(1, records + (record(8, b"") if checked else b"")) + ranges + answer(66, b"")
+    )
 
 
 def seeds(build):
@@ -134,8 +136,9 @@ def seeds(build):
         "seek_table": [*packed, b"".join(packed[:3])],
         "server": [client_script(item) for item in items[:30]],
         "client": [b"\0" + peer.item_messages(1, item) for item in items[:20]]
-        + [listing_script(item) for item in items[:20]],
+        + [listing_script(item, number % 2) for number, item in enumerate(items[:20])],
         "http": HTTP_SEEDS,
+        "cache": [bytes([file, how]) + bytes(range(40)) for file in range(3) for how in range(4)],
     }
 
 

@@ -176,3 +176,8 @@ class Server(socketserver.ThreadingTCPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+
+
+def record(kind, content):
+    """Of a catalog."""
+    return struct.pack("<BI", kind, len(content)) + content

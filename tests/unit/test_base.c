@@ -66,26 +66,25 @@ static void json_is_laid_out_for_reading(void **state)
 /* Eight readers take turns, and each one's requests arrive swapped in pairs. */
 static void mixed_and_reordered_readers_are_all_followed(void **state)
 {
-    struct readers readers = {.window = 64 * MIB, .limit = 100 * GIB};
+    struct readers readers = {.window = 64 * MIB};
     uint64_t ahead = 0;
     for (uint64_t step = 0; step < 200; step++)
         for (uint64_t reader = 0; reader < 8; reader++) {
             bool sequential =
-                readers_note(&readers, 128 * KIB, reader * GIB + (step ^ 1) * 128 * KIB);
+                readers_note(&readers, state, 128 * KIB, reader * GIB + (step ^ 1) * 128 * KIB);
             assert_true(sequential || step * 128 * KIB <= 2 * MIB);
         }
     for (size_t i = 0; i < MAX_READERS; i++)
-        ahead += readers.all[i].goal - readers.all[i].next;
+        ahead += readers.all[i].window;
     assert_int_equal(ahead, readers.window); /* One budget, shared. */
 }
 
 static void random_reads_fetch_nothing_ahead(void **state)
 {
-    struct readers readers = {.window = 64 * MIB, .limit = 100 * GIB};
+    struct readers readers = {.window = 64 * MIB};
     uint64_t random = 0;
     for (int i = 0; i < 1000; i++)
-        assert_false(readers_note(&readers, 128 * KIB, next_random(&random) % readers.limit));
-    assert_null(readers_neediest(&readers));
+        assert_null(readers_note(&readers, state, 128 * KIB, next_random(&random) % (100 * GIB)));
 }
 
 int main(void)

@@ -1,0 +1,365 @@
+#include "codec/cache/cached.h"
+
+#include <time.h>
+
+#include "codec/base/sort.h"
+#include "codec/cache/behind.h"
+#include "codec/cache/offline.h"
+#include "codec/cache/pace.h"
+#include "codec/cache/preload.h"
+#include "codec/cache/room.h"
+
+#define SMALL_READ (256 * KIB)
+#define CLAIM_POLL_MS 4
+#define CLAIMS_IGNORED_MS 60000
+
+struct block_memory cache_memory = BLOCK_MEMORY(cache_memory, 112 * MIB, true, CACHE_BLOCK);
+struct prefetch cache_prefetch = PREFETCH(32, CACHE_WINDOW);
+
+/* One that is not empty. */
+struct part {
+    uint64_t start;
+    struct cache_entry entry;
+};
+
+struct cached {
+    struct block_source base;
+    struct source *origin;
+    struct cache_options options;
+    struct cache_folder *folder;
+    struct bytes parts;
+    uint64_t patience_ms; /* With a block that another process is fetching. */
+    _Atomic uint64_t claims_ignored_until;
+    atomic_bool settled;
+    struct writes writes;
+    struct preload preload;
+
+    pthread_mutex_t mutex;
+    struct pace pace;
+};
+
+static struct part *part_at(const struct cached *cached, uint64_t offset)
+{
+    struct part *parts = LIST_ITEMS(struct part, &cached->parts);
+    size_t count = LIST_COUNT(struct part, &cached->parts);
+    return &parts[count_up_to(parts, count, sizeof *parts, offset) - 1];
+}
+
+static struct extent locate(struct source *source, uint64_t offset)
+{
+    const struct part *part = part_at((struct cached *)source, offset);
+    struct extent place = block_of_size(CACHE_BLOCK, part->entry.size, offset - part->start);
+    return (struct extent){part->start + place.offset, place.size};
+}
+
+static bool restore(const struct cached *cached, struct part *part, uint8_t *out, size_t size,
+                    uint64_t offset)
+{
+    return cache_is_trusted(&cached->options) &&
+           entry_read(&part->entry, out, size, offset - part->start);
+}
+
+static int check_online(const struct cached *cached, struct error *err)
+{
+    return cached->options.offline
+               ? fail(err, EIO, "the cache has lost this data; fetch it again without 'offline'")
+               : 0;
+}
+
+static bool claim(struct part *part, const struct block *block)
+{
+    return entry_claim(&part->entry, block->entry.key - part->start);
+}
+
+static void end_claim(struct part *part, const struct block *block)
+{
+    entry_end_claim(&part->entry, block->entry.key - part->start);
+}
+
+/* Either reads the block from the disk, waiting for another process to put it there if one is about
+ * to, or claims it. That process may have been stopped. */
+static int restore_or_claim(struct cached *cached, struct part *part, struct block *block,
+                            bool *restored, struct error *err)
+{
+    for (uint64_t deadline = clock_ms() + cached->patience_ms;;) {
+        if ((*restored = restore(cached, part, block->data, block->size, block->entry.key)))
+            return 0;
+        TRY(check_online(cached, err));
+        TRY(writes_catch_up(err));
+        if (claim(part, block))
+            break;
+        if (clock_ms() >= deadline)
+            cached->claims_ignored_until = clock_ms() + CLAIMS_IGNORED_MS;
+        if (clock_ms() < cached->claims_ignored_until || !cache_is_trusted(&cached->options))
+            return 0;
+        TRY(wait_ms(CLAIM_POLL_MS, err));
+    }
+    if ((*restored = restore(cached, part, block->data, block->size, block->entry.key)))
+        end_claim(part, block);
+    return 0;
+}
+
+/* Claims a block if it can be fetched together with the one before it. */
+static bool claim_next(const struct cached *cached, struct part *part, const struct block *block)
+{
+    uint64_t offset = block->entry.key - part->start;
+    if (offset >= part->entry.size || !claim(part, block))
+        return false;
+    if (!cache_is_trusted(&cached->options) || !entry_has(&part->entry, block->size, offset))
+        return true;
+    end_claim(part, block);
+    return false;
+}
+
+static double seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}
+
+struct arrival {
+    struct landing landing;
+    struct cached *cached;
+    struct part *part;
+    struct run *run;
+    size_t handed_on;
+    struct transfer transfer;
+};
+
+static double add_delivered(struct cached *cached, size_t size)
+{
+    LOCK(&cached->mutex);
+    cached->folder->fetched_bytes += size;
+    return cached->pace.delivered += (double)size;
+}
+
+static void hand_on(struct landing *landing)
+{
+    struct arrival *arrival = (struct arrival *)landing;
+    if (!arrival->transfer.answered)
+        arrival->transfer.answered = seconds();
+    while (arrival->handed_on < landing->size &&
+           arrival->handed_on + run_next(arrival->run)->size <= landing->filled) {
+        struct block *block = run_next(arrival->run);
+        arrival->handed_on += block->size;
+        add_delivered(arrival->cached, block->size);
+        write_behind(&arrival->cached->writes, &arrival->part->entry, block,
+                     block->entry.key - arrival->part->start);
+        run_advance(arrival->run);
+    }
+}
+
+static void adjust_pace(struct cached *cached, struct transfer *transfer)
+{
+    LOCK(&cached->mutex);
+    transfer->ended = seconds();
+    if (transfer->size >= CACHE_BLOCK)
+        pace_note(&cached->pace, transfer);
+    block_source_set_stride(&cached->base, pace_stride(&cached->pace, cached->origin->concurrency));
+}
+
+/* Fetches the next block, which has been claimed, and as many after it as can be. */
+static int fetch(struct cached *cached, struct part *part, struct run *run, struct error *err)
+{
+    uint8_t *memory[LONGEST_RUN];
+    struct arrival arrival = {
+        {memory, CACHE_BLOCK, .on_filled = hand_on}, cached, part, .run = run};
+    size_t end = run->done;
+    do {
+        memory[end - run->done] = run->blocks[end]->data;
+        arrival.landing.size += run->blocks[end++]->size;
+    } while (end < run->count && claim_next(cached, part, run->blocks[end]));
+
+    arrival.transfer = (struct transfer){(double)arrival.landing.size, seconds(),
+                                         .delivered_before = add_delivered(cached, 0)};
+    int result =
+        cached->origin->ops->fetch(cached->origin, &arrival.landing, run_next(run)->entry.key, err);
+    for (size_t i = run->done; i < end; i++)
+        end_claim(part, run->blocks[i]);
+    if (result == 0)
+        adjust_pace(cached, &arrival.transfer);
+    return result;
+}
+
+static int load(struct source *source, struct run *run, struct error *err)
+{
+    struct cached *cached = (struct cached *)source;
+    struct part *part = part_at(cached, run_next(run)->entry.key);
+    bool restored;
+    TRY(restore_or_claim(cached, part, run_next(run), &restored, err));
+    if (!restored)
+        return fetch(cached, part, run, err);
+    run_advance(run);
+    return 0;
+}
+
+static int cached_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,
+                       struct error *err)
+{
+    return size < SMALL_READ && !((struct cached *)source)->settled
+               ? 0
+               : block_source_lend(source, size, offset, loan, err);
+}
+
+/* The range lies in one block. */
+static int read_pages(struct cached *cached, struct extent block, uint8_t *out, size_t size,
+                      uint64_t offset, struct error *err)
+{
+    struct part *part = part_at(cached, offset);
+    size_t skipped = (offset - block.offset) % CACHE_PAGE;
+    uint64_t start = offset - skipped;
+    size_t pages = min_u64(round_up(skipped + size, CACHE_PAGE), block.offset + block.size - start);
+    AUTO(free) uint8_t *data = aligned_alloc(SECTOR, round_up(pages, SECTOR));
+    struct error ignored;
+    if (!data)
+        return fail_memory(err);
+    if (!restore(cached, part, data, pages, start)) {
+        TRY(check_online(cached, err));
+        TRY(source_read(cached->origin, data, pages, start, err));
+        write_if_possible(&part->entry, data, pages, start - part->start, &ignored);
+    }
+    memcpy(out, data + skipped, size);
+    return 0;
+}
+
+static int cached_read(struct source *source, void *out, size_t size, uint64_t offset,
+                       struct error *err)
+{
+    for (size_t done = 0, piece; done < size; done += piece) {
+        struct extent block = locate(source, offset + done);
+        piece = min_u64(size - done, block.offset + block.size - (offset + done));
+        TRY(read_pages((struct cached *)source, block, (uint8_t *)out + done, piece, offset + done,
+                       err));
+    }
+    return 0;
+}
+
+static int cached_describe(struct source *source, json_t *status, struct error *err)
+{
+    struct cached *cached = (struct cached *)source;
+    TRY(cache_describe(cached->folder, status, err));
+    if (cached->options.offline)
+        return json_put(status, "connection",
+                        json_pack("{ss si}", "state", "offline", "retries", 0), err);
+    TRY(source_describe(cached->origin, status, err));
+    LOCK(&cached->mutex);
+    struct stride stride = pace_stride(&cached->pace, cached->origin->concurrency);
+    return json_put(status, "prefetch",
+                    json_pack("{si so so}", "connections", (int)stride.loads, "request",
+                              json_from_u64(stride.batch), "window", json_from_u64(stride.window)),
+                    err);
+}
+
+static void cached_close(struct source *source)
+{
+    struct cached *cached = (struct cached *)source;
+    preload_stop(&cached->preload);
+    block_source_stop(&cached->base);
+    writes_finish(&cached->writes);
+    blocks_free(&cached->base.blocks);
+    LIST_EACH(struct part, part, &cached->parts)
+        entry_close(&part->entry);
+    bytes_free(&cached->parts);
+    cache_folder_close(cached->folder);
+    source_close(cached->origin);
+    free(cached);
+}
+
+static const struct block_kind cached_kind = {
+    {
+        .read = cached_read,
+        .lend = cached_lend,
+        .reclaim = block_source_reclaim,
+        .backing = backing_in_cache,
+        .describe = cached_describe,
+        .close = cached_close,
+    },
+    {locate, load},
+    &cache_memory,
+    &cache_prefetch,
+};
+
+int cached_wrap(struct source **source, const struct cache_options *options, uint64_t timeout_ms,
+                struct error *err)
+{
+    struct cached *cached;
+    NEW(cached, 1, err);
+    block_source_init(&cached->base, &cached_kind, 0);
+    pthread_mutex_init(&cached->mutex, NULL);
+    cached->origin = *source;
+    cached->options = *options;
+    cached->patience_ms = timeout_ms / 3;
+    *source = &cached->base.source;
+    if (cached->origin) {
+        (*source)->concurrency = cached->origin->concurrency;
+        (*source)->overread = cached->origin->overread;
+    }
+    cached->base.stride = pace_stride(&cached->pace, UINT32_MAX);
+    return cache_folder_open(options, &cached->folder, err);
+}
+
+int cached_add_part(struct source *source, uint64_t size, struct span identity, const char *label,
+                    struct error *err)
+{
+    struct cached *cached = (struct cached *)source;
+    if (!size)
+        return 0;
+    struct part *part = bytes_grow(&cached->parts, sizeof *part);
+    if (!part)
+        return fail_memory(err);
+    part->start = source->size;
+    source->size += size;
+    return entry_open(&part->entry, cached->folder, identity, label, size, err);
+}
+
+static uint64_t next_missing(struct source *source, uint64_t offset)
+{
+    while (offset < source->size) {
+        struct part *part = part_at((struct cached *)source, offset);
+        offset = part->start + entry_next_missing(&part->entry, offset - part->start);
+        if (offset < part->start + part->entry.size)
+            break;
+    }
+    return offset;
+}
+
+bool cached_keep_whole(struct source *source, struct extent range)
+{
+    for (uint64_t offset = range.offset; offset < range.offset + range.size;) {
+        struct part *part = part_at((struct cached *)source, offset);
+        entry_pin(&part->entry, true);
+        if (entry_next_missing(&part->entry, 0) < part->entry.size) {
+            entry_pin(&part->entry, false);
+            return false;
+        }
+        offset += part->entry.size;
+    }
+    return true;
+}
+
+static int fetch_everything(struct cached *cached, struct error *err)
+{
+    struct source *source = &cached->base.source;
+    TRY(cache_check_room(cached->folder, source->size, err));
+    LIST_EACH(struct part, part, &cached->parts)
+        if (part->entry.temporary)
+            return fail_not_lasting(err);
+    TRY(preload_now(source, err));
+    writes_finish(&cached->writes);
+    if (next_missing(source, 0) == source->size)
+        return 0;
+    *err = cached->writes.failure;
+    return err->code ? -1 : cache_check_limit(UINT64_MAX, cache_limit(cached->folder), err);
+}
+
+int cached_settle(struct source *source, struct error *err)
+{
+    struct cached *cached = (struct cached *)source;
+    cached->settled = true;
+    if (cached->options.fetch == FETCH_NOW)
+        return fetch_everything(cached, err);
+    cached->preload =
+        (struct preload){source, cache_limit(cached->folder), .next_missing = next_missing};
+    return cached->options.fetch == FETCH_IN_BACKGROUND ? preload_start(&cached->preload, err) : 0;
+}

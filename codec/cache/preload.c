@@ -1,0 +1,54 @@
+#include "codec/cache/preload.h"
+
+#include "codec/base/progress.h"
+
+/* Reads a block, and moves past it. */
+static int read_block(struct source *source, uint64_t *offset, struct error *err)
+{
+    AUTO_LOAN struct loan loan = {0};
+    TRY(interrupt_check(err));
+    TRY(source_lend(source, source->size - *offset, *offset, &loan, err));
+    *offset += loan.size;
+    return 0;
+}
+
+static void *keep_preloading(void *argument)
+{
+    struct preload *preload = argument;
+    struct source *source = preload->source;
+    struct error err;
+    /* It stops short of the limit, or the last blocks would evict the first. */
+    uint64_t goal = min_u64(source->size, preload->limit - preload->limit / 16);
+    interrupt_set(interrupt_on_flag(&preload->stopping));
+    for (uint64_t offset = preload->next_missing(source, 0); offset < goal;) {
+        if (read_block(source, &offset, &err) != 0 &&
+            (err.code != ETIMEDOUT || wait_ms(1000, &err) != 0))
+            break;
+        offset = preload->next_missing(source, offset);
+    }
+    return NULL;
+}
+
+int preload_start(struct preload *preload, struct error *err)
+{
+    TRY(thread_start(&preload->thread, keep_preloading, preload, err));
+    preload->running = true;
+    return 0;
+}
+
+void preload_stop(struct preload *preload)
+{
+    preload->stopping = true;
+    if (preload->running)
+        pthread_join(preload->thread, NULL);
+}
+
+int preload_now(struct source *source, struct error *err)
+{
+    AUTO_PROGRESS struct progress progress = progress_begin("fetching", source->size);
+    for (uint64_t offset = 0, before = 0; offset < source->size; before = offset) {
+        TRY(read_block(source, &offset, err));
+        progress_add(&progress, offset - before);
+    }
+    return 0;
+}

@@ -1,0 +1,89 @@
+#include "net/http/volume.h"
+
+#include "codec/cache/cached.h"
+#include "codec/cache/offline.h"
+#include "codec/cache/preload.h"
+
+/* What is noted for use offline. */
+struct note {
+    struct short_text version;
+    uint64_t size;
+    int64_t modified;
+};
+
+static int put_cache_before(struct opened *file, uint64_t size, const char *label,
+                            const struct open_options *options, struct error *err)
+{
+    TRY(cached_wrap(&file->source, &options->cache, options->timeout_ms, err));
+    return cached_add_part(file->source, size, span_of(file->version.text), label, err);
+}
+
+/* Under the identity that its ranges would have, so that it is found offline just as they are. */
+static int make_copy(struct http_object *object, const char *label,
+                     const struct cache_options *options, struct error *err)
+{
+    struct opened *file = &object->file;
+    struct copy_setup setup = {options, span_of(object->has_version ? file->version.text : ""),
+                               label, false};
+    if (options->fetch == FETCH_NOW && !object->has_version)
+        return fail_not_lasting(err);
+    TRY(copy_open(&setup, producer_over(TAKE(file->source), object->produce), &file->source, err));
+    return options->fetch == FETCH_NOW ? preload_now(file->source, err) : 0;
+}
+
+static int open_online(const char *location, const char *label, const struct open_options *options,
+                       const struct credentials *credentials, struct http_object *out,
+                       struct error *err)
+{
+    TRY(http_open(location, options, credentials, out, err));
+    return out->produce ? make_copy(out, label, &options->cache, err)
+                        : put_cache_before(&out->file, out->file.source->size, label, options, err);
+}
+
+static int remember(struct span address, const struct opened *file,
+                    const struct cache_options *options, struct error *err)
+{
+    struct note note = {file->version, file->source->size, file->modified};
+    return offline_remember(options, address, span_at(&note, sizeof note), err);
+}
+
+static int open_offline(struct span address, const char *label, const struct open_options *options,
+                        struct opened *out, struct error *err)
+{
+    AUTO_BYTES struct bytes stored = {0};
+    struct note note;
+    TRY(offline_recall(&options->cache, address, &stored, err));
+    if (stored.size != sizeof note)
+        return fail_not_cached(err);
+    memcpy(&note, stored.data, sizeof note);
+    out->version = note.version;
+    out->modified = note.modified;
+    TRY(put_cache_before(out, note.size, label, options, err));
+    return cached_keep_whole(out->source, (struct extent){0, note.size}) ? 0 : fail_not_cached(err);
+}
+
+static void object_free(struct http_object *object)
+{
+    opened_free(&object->file);
+}
+
+int http_read_volume(const char *location, const struct open_options *options,
+                     const struct credentials *credentials, struct volume **out, struct error *err)
+{
+    __attribute__((cleanup(object_free))) struct http_object object = {.file = OPENED_NONE};
+    AUTO(volume_close) struct volume *volume = NULL;
+    struct short_text address;
+    char label[PATH_MAX];
+    http_label(location, label);
+    TRY(http_address(location, &address, err));
+    TRY(options->cache.offline
+            ? open_offline(span_of(address.text), label, options, &object.file, err)
+            : open_online(location, label, options, credentials, &object, err));
+    TRY(volume_read(&object.file, span_of(path_basename(label)), options, &volume, err));
+    if (object.has_version)
+        TRY(remember(span_of(address.text), &object.file, &options->cache, err));
+    if (!object.produce)
+        TRY(cached_settle(object.file.source, err));
+    *out = TAKE(volume);
+    return 0;
+}
