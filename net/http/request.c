@@ -152,8 +152,10 @@ static void judge_failure(struct target *target, const struct answer *answer,
         err->code = EHOSTUNREACH;
     attempt->peer_is_busy = answer_is_transient(answer) || err->code == EAGAIN;
     if (target->s3 && target->has_worked && answer_blames_old_keys(answer) &&
-        !target->s3->keyring.profile.keys_in_environment)
-        attempt->peer_is_busy = target->s3->keyring.refused = true;
+        !target->s3->keyring.profile.keys_in_environment) {
+        target->s3->keyring.refused = true;
+        attempt->peer_is_busy = true;
+    }
 }
 
 int request_send(struct target *target, const struct request *request, struct attempt *attempt,
