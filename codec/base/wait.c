@@ -9,11 +9,16 @@ enum { SLICE_MS = 100 };
 static _Thread_local struct interrupt current;
 static _Thread_local uint64_t current_deadline;
 
-uint64_t clock_ms(void)
+uint64_t clock_us(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
+    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
+}
+
+uint64_t clock_ms(void)
+{
+    return clock_us() / 1000;
 }
 
 void interrupt_set(struct interrupt interrupt)

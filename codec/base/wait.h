@@ -6,8 +6,9 @@
 #include "codec/base/number.h"
 #include "codec/base/scope.h"
 
-/* Milliseconds on a clock that only moves forward. */
+/* Milliseconds and microseconds on a clock that only moves forward. */
 uint64_t clock_ms(void);
+uint64_t clock_us(void);
 
 /* Whoever starts work on a thread says how to tell that it is no longer wanted: the reader was
  * killed, the pool is closing. Every wait below that work then ends within a tenth of a second. */

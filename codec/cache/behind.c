@@ -10,24 +10,24 @@ struct job {
     struct cache_entry *entry;
     struct block *block;
     uint64_t offset;
-    STAILQ_ENTRY(job) link;
+    TAILQ_ENTRY(job) link;
 };
 
 static bool write_next(struct workers *workers);
 
-static struct workers writers = WORKERS(write_next, 3);
-static STAILQ_HEAD(, job) queue = STAILQ_HEAD_INITIALIZER(queue);
+static struct workers writers = WORKERS(write_next, 2);
+static TAILQ_HEAD(, job) queue = TAILQ_HEAD_INITIALIZER(queue);
 static uint64_t backlog;
 static pthread_cond_t written = PTHREAD_COND_INITIALIZER;
 
-int write_if_possible(struct cache_entry *entry, uint8_t *data, size_t size, uint64_t offset,
-                      struct error *err)
+int write_if_possible(struct cache_entry *entry, uint8_t *const *parts, size_t size,
+                      uint64_t offset, struct error *err)
 {
     struct cache_folder *folder = entry->folder;
     uint64_t started = clock_ms();
     if (started < folder->resting_until)
         error_set(err, ENOSPC, "cannot write to the cache %s", folder->path);
-    else if (entry_write(entry, data, size, offset, err) == 0)
+    else if (entry_write(entry, parts, size, offset, err) == 0)
         return 0;
     else
         folder->resting_until = clock_ms() + max_u64(SHORTEST_REST_MS, 10 * (clock_ms() - started));
@@ -35,25 +35,56 @@ int write_if_possible(struct cache_entry *entry, uint8_t *data, size_t size, uin
     return -1;
 }
 
+/* Adjacent blocks of one chunk. A disk that falls behind thus gets larger writes. */
+struct batch {
+    struct job *jobs[CACHE_CHUNK / CACHE_BLOCK];
+    uint8_t *parts[CACHE_CHUNK / CACHE_BLOCK];
+    size_t count, size;
+};
+
+static struct job *follower_of(const struct job *before)
+{
+    uint64_t offset = before->offset + CACHE_BLOCK;
+    bool is_roomy = before->entry->folder->limit >= 16 * CACHE_CHUNK; /* Or it might not fit. */
+    struct job *job = is_roomy && offset % CACHE_CHUNK ? TAILQ_FIRST(&queue) : NULL;
+    while (job && (job->entry != before->entry || job->offset != offset))
+        job = TAILQ_NEXT(job, link);
+    return job;
+}
+
+static struct batch take_batch(void)
+{
+    struct batch batch = {0};
+    for (struct job *job = TAILQ_FIRST(&queue); job; job = follower_of(job)) {
+        TAILQ_REMOVE(&queue, job, link);
+        batch.parts[batch.count] = job->block->data;
+        batch.jobs[batch.count++] = job;
+        batch.size += job->block->size;
+    }
+    return batch;
+}
+
 static bool write_next(struct workers *workers)
 {
-    AUTO(free) struct job *job = STAILQ_FIRST(&queue);
+    struct batch batch = take_batch();
     struct error err;
-    if (!job)
+    if (!batch.count)
         return false;
-    STAILQ_REMOVE_HEAD(&queue, link);
-    size_t size = job->block->size;
+    struct job first = *batch.jobs[0];
 
     pthread_mutex_unlock(&workers->mutex);
-    int result = write_if_possible(job->entry, job->block->data, size, job->offset, &err);
-    entry_end_claim(job->entry, job->offset);
-    block_unpin(job->block);
+    int result = write_if_possible(first.entry, batch.parts, batch.size, first.offset, &err);
+    for (size_t i = 0; i < batch.count; i++) {
+        entry_end_claim(first.entry, batch.jobs[i]->offset);
+        block_unpin(batch.jobs[i]->block);
+        free(batch.jobs[i]);
+    }
     pthread_mutex_lock(&workers->mutex);
 
-    if (result != 0 && !job->writes->failure.code)
-        job->writes->failure = err;
-    job->writes->pending--;
-    backlog -= round_up(size, CACHE_PAGE);
+    if (result != 0 && !first.writes->failure.code)
+        first.writes->failure = err;
+    first.writes->pending -= batch.count;
+    backlog -= round_up(batch.size, CACHE_PAGE);
     pthread_cond_broadcast(&written);
     return true;
 }
@@ -69,7 +100,7 @@ void write_behind(struct writes *writes, struct cache_entry *entry, struct block
     *job = (struct job){writes, entry, block, offset, {0}};
     block_pin(block);
     LOCK(&writers.mutex);
-    STAILQ_INSERT_TAIL(&queue, job, link);
+    TAILQ_INSERT_TAIL(&queue, job, link);
     writes->pending++;
     backlog += round_up(block->size, CACHE_PAGE);
     if (!workers_wake(&writers))

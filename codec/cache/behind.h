@@ -6,7 +6,7 @@
 
 /* The writes of one source. Zero it. */
 struct writes {
-    unsigned pending;
+    size_t pending;
     struct error failure; /* The first; its code is 0 if there was none. */
 };
 
@@ -19,5 +19,5 @@ int writes_catch_up(struct error *err);
 void writes_finish(struct writes *writes);
 
 /* An entry_write() that nobody depends on. After a failure the cache is left alone for a while. */
-int write_if_possible(struct cache_entry *entry, uint8_t *data, size_t size, uint64_t offset,
-                      struct error *err);
+int write_if_possible(struct cache_entry *entry, uint8_t *const *parts, size_t size,
+                      uint64_t offset, struct error *err);

@@ -1,7 +1,5 @@
 #include "codec/cache/cached.h"
 
-#include <time.h>
-
 #include "codec/base/sort.h"
 #include "codec/cache/behind.h"
 #include "codec/cache/offline.h"
@@ -113,9 +111,7 @@ static bool claim_next(const struct cached *cached, struct part *part, const str
 
 static double seconds(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+    return (double)clock_us() / 1e6;
 }
 
 struct arrival {
@@ -217,7 +213,7 @@ static int read_pages(struct cached *cached, struct extent block, uint8_t *out, 
     if (!restore(cached, part, data, pages, start)) {
         TRY(check_online(cached, err));
         TRY(source_read(cached->origin, data, pages, start, err));
-        write_if_possible(&part->entry, data, pages, start - part->start, &ignored);
+        write_if_possible(&part->entry, &data, pages, start - part->start, &ignored);
     }
     memcpy(out, data + skipped, size);
     return 0;

@@ -44,7 +44,7 @@ static int store_block(struct filling *filling, struct error *err)
         (copy->digests.size && LIST_ITEMS(uint64_t, &copy->digests)[number] != digest))
         return fail_different(err);
     copy->entry.folder->fetched_bytes += place.size;
-    return entry_write(&copy->entry, filling->block, place.size, place.offset, err);
+    return entry_write(&copy->entry, &filling->block, place.size, place.offset, err);
 }
 
 static int take_piece(void *context, struct span piece, struct error *err)

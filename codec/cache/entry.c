@@ -3,15 +3,18 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <xxhash.h>
+#if __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h> /* The same sums, twice as fast. */
+#endif
 
 #include "codec/base/hash.h"
 #include "codec/cache/inventory.h"
 #include "codec/cache/room.h"
 #include "codec/source/blocks.h"
 
-#define CHUNK_SIZE (8 * MIB)
-#define SUMS_SIZE (CHUNK_SIZE / CACHE_PAGE * sizeof(uint64_t))
+#define SUMS_SIZE (CACHE_CHUNK / CACHE_PAGE * sizeof(uint64_t))
 #define SMALLEST_DIRECT (256 * KIB)
 #define MAX_ABOUT_SIZE (2 * GIB)
 
@@ -21,7 +24,7 @@ enum { MOST_MARKED = 4096 };
 _Static_assert(SUMS_SIZE % SECTOR == 0, "the data must start on a sector");
 
 struct sums {
-    uint64_t of_page[CACHE_BLOCK / CACHE_PAGE]; /* 0: not stored. */
+    uint64_t of_page[CACHE_CHUNK / CACHE_PAGE]; /* 0: not stored. */
 };
 
 struct file_name {
@@ -35,26 +38,28 @@ static uint64_t checksum(const char *name, uint64_t page, struct span data)
     return sum ? sum : 1;
 }
 
-static struct sums sums_of(const struct cache_entry *entry, const uint8_t *data, size_t size,
+static struct sums sums_of(const struct cache_entry *entry, uint8_t *const *parts, size_t size,
                            uint64_t offset)
 {
     struct sums sums = {0};
-    for (size_t at = 0; at < size; at += CACHE_PAGE)
+    for (size_t at = 0; at < size; at += CACHE_PAGE) {
+        struct span page = {parts[at / CACHE_BLOCK] + at % CACHE_BLOCK,
+                            min_u64(CACHE_PAGE, size - at)};
         sums.of_page[at / CACHE_PAGE] =
-            checksum(entry->name.text, (offset + at) / CACHE_PAGE,
-                     span_at(data + at, min_u64(CACHE_PAGE, size - at)));
+            checksum(entry->name.text, (offset + at) / CACHE_PAGE, page);
+    }
     return sums;
 }
 
 static struct extent place_of_sums(size_t size, uint64_t offset)
 {
-    return (struct extent){offset % CHUNK_SIZE / CACHE_PAGE * sizeof(uint64_t),
+    return (struct extent){offset % CACHE_CHUNK / CACHE_PAGE * sizeof(uint64_t),
                            divide_up(size, CACHE_PAGE) * sizeof(uint64_t)};
 }
 
 static struct extent place_of_data(size_t size, uint64_t offset)
 {
-    return (struct extent){SUMS_SIZE + offset % CHUNK_SIZE, round_up(size, SECTOR)};
+    return (struct extent){SUMS_SIZE + offset % CACHE_CHUNK, round_up(size, SECTOR)};
 }
 
 /* Returns whether all of them are there. */
@@ -101,7 +106,7 @@ void entry_end_claim(const struct cache_entry *entry, uint64_t offset)
 static int open_chunk(struct cache_entry *entry, uint64_t offset, int flags)
 {
     struct file_name name;
-    snprintf(name.text, sizeof name.text, "%s/%" PRIu64, entry->name.text, offset / CHUNK_SIZE);
+    snprintf(name.text, sizeof name.text, "%s/%" PRIu64, entry->name.text, offset / CACHE_CHUNK);
     mark_in_use(entry);
     int fd = openat(entry->folder->fd, name.text, flags | O_NONBLOCK | O_CLOEXEC, 0600);
     if (fd >= 0)
@@ -141,7 +146,7 @@ bool entry_read(struct cache_entry *entry, uint8_t *out, size_t size, uint64_t o
     bypass_page_cache(fd, size >= SMALLEST_DIRECT);
     if (read_at(fd, out, place.size, place.offset, &ignored) != 0)
         return false;
-    struct sums found = sums_of(entry, out, size, offset);
+    struct sums found = sums_of(entry, &out, size, offset);
     return memcmp(&found, &stored, sizeof found) == 0;
 }
 
@@ -224,19 +229,31 @@ static int allocate(struct cache_entry *entry, size_t size, uint64_t offset, int
     return 0;
 }
 
-int entry_write(struct cache_entry *entry, uint8_t *data, size_t size, uint64_t offset,
+static int write_data(int fd, uint8_t *const *parts, size_t size, uint64_t offset)
+{
+    struct iovec pieces[CACHE_CHUNK / CACHE_BLOCK];
+    struct extent place = place_of_data(size, offset);
+    size_t last = (size - 1) / CACHE_BLOCK;
+    for (size_t i = 0; i <= last; i++)
+        pieces[i] = (struct iovec){parts[i], min_u64(CACHE_BLOCK, place.size - i * CACHE_BLOCK)};
+    memset(parts[last] + (size - last * CACHE_BLOCK), 0, place.size - size);
+    bypass_page_cache(fd, size >= SMALLEST_DIRECT);
+    errno = ENOSPC; /* What a short write means. */
+    if (pwritev(fd, pieces, (int)last + 1, (off_t)place.offset) != (ssize_t)place.size)
+        return -1;
+    bypass_page_cache(fd, false);
+    return 0;
+}
+
+int entry_write(struct cache_entry *entry, uint8_t *const *parts, size_t size, uint64_t offset,
                 struct error *err)
 {
     AUTO(close) int fd = -1;
-    struct sums sums = sums_of(entry, data, size, offset);
-    struct extent place = place_of_data(size, offset);
-    memset(data + size, 0, place.size - size);
+    struct sums sums = sums_of(entry, parts, size, offset);
+    struct extent place = place_of_sums(size, offset);
     TRY(allocate(entry, size, offset, &fd, err));
-    bypass_page_cache(fd, size >= SMALLEST_DIRECT);
-    if (write_at(fd, span_at(data, place.size), place.offset, err) != 0)
-        return fail_within(err, "the cache %s", entry->folder->path);
-    bypass_page_cache(fd, false);
-    place = place_of_sums(size, offset);
+    if (write_data(fd, parts, size, offset) != 0)
+        return fail_to_write(entry, err);
     return write_at(fd, span_at(&sums, place.size), place.offset, err);
 }
 

@@ -8,6 +8,7 @@
 
 #define CACHE_PAGE (16 * KIB)
 #define CACHE_BLOCK MIB
+#define CACHE_CHUNK (8 * MIB)
 
 struct cache_entry {
     struct cache_folder *folder;
@@ -35,15 +36,15 @@ void entry_pin(struct cache_entry *entry, bool pinned);
 bool entry_claim(const struct cache_entry *entry, uint64_t offset);
 void entry_end_claim(const struct cache_entry *entry, uint64_t offset);
 
-/* A range starts on a page, lies within a block, and is whole pages unless it ends the entry. Its
+/* A range starts on a page, lies within a chunk, and is whole pages unless it ends the entry. Its
  * memory is whole sectors. */
 
 /* Whether the range was stored. Only reading tells that it is still sound. */
 bool entry_has(struct cache_entry *entry, size_t size, uint64_t offset);
-/* Returns false if any of the range is missing or damaged. */
+/* Of at most a block. Returns false if any of the range is missing or damaged. */
 bool entry_read(struct cache_entry *entry, uint8_t *out, size_t size, uint64_t offset);
-/* Clears the rest of the last sector in `data`. */
-int entry_write(struct cache_entry *entry, uint8_t *data, size_t size, uint64_t offset,
+/* Each of `parts` but the last has a block's size. Clears the rest of the last sector in them. */
+int entry_write(struct cache_entry *entry, uint8_t *const *parts, size_t size, uint64_t offset,
                 struct error *err);
 /* The start of the first block at or after `offset` that is not wholly stored, or the size. */
 uint64_t entry_next_missing(struct cache_entry *entry, uint64_t offset);

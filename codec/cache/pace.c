@@ -5,7 +5,8 @@
 #define SMALLEST_WINDOW (16 * MIB) /* It also serves for what comes from the disk. */
 #define FEWEST_CONNECTIONS 4
 #define DELAYS_IN_A_REQUEST 6
-#define MOST_IN_FLIGHT 2.0 /* Seconds of the link's time, which an urgent read has to share. */
+#define SHORTEST_DELAY 0.0005 /* Each request also costs work at both ends. */
+#define MOST_IN_FLIGHT 2.0    /* Seconds of the link's time, which an urgent read has to share. */
 #define SPEED_HALF_LIFE 0.5
 #define BEST_HALF_LIFE 10.0
 #define FORGOTTEN_AFTER 60.0
@@ -13,7 +14,7 @@
 void pace_note(struct pace *pace, const struct transfer *transfer)
 {
     double duration = fmax(transfer->ended - transfer->began, 1e-6);
-    double delay = transfer->answered - transfer->began;
+    double delay = fmax(transfer->answered - transfer->began, SHORTEST_DELAY);
     double age = fmax(transfer->ended - pace->noted_at, 0);
     pace->speed = fmax((pace->delivered - transfer->delivered_before) / duration,
                        pace->speed * exp2(-age / SPEED_HALF_LIFE));

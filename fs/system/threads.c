@@ -18,6 +18,9 @@ void threads_make_small(void)
     pthread_attr_destroy(&attributes);
     /* Each arena reserves 64 MiB, and would keep up to a cacheful of freed blocks for reuse. */
     mallopt(M_ARENA_MAX, 1);
+    /* A buffer that is freed and needed again at once should not go back to the kernel between. */
+    mallopt(M_MMAP_THRESHOLD, (int)(4 * MIB));
+    mallopt(M_TRIM_THRESHOLD, (int)(8 * MIB));
 }
 
 unsigned threads_affordable(unsigned wanted)

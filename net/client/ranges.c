@@ -7,6 +7,10 @@
  * stuck sending. */
 enum { PIPELINE_DEPTH = 64, PIPELINE_BYTES = 32 << 10 };
 
+/* A server that has answered within this is asked for long ranges as plain ones, which it need not
+ * copy: confirming them takes less time than that would. */
+enum { NEARBY_US = 300 };
+
 struct address {
     struct span generation, id;
 };
@@ -23,7 +27,8 @@ struct ranges {
     struct peer *peer;
     struct bytes addresses, buffers;
     struct arena arena;
-    bool checked;
+    bool offers_checked;
+    atomic_bool is_nearby;
 };
 
 struct piece {
@@ -46,13 +51,23 @@ static const struct address *address_for(const struct ranges *ranges, const stru
     return LIST_ITEMS(struct address, &ranges->addresses) + piece->buffer->address;
 }
 
-static int request_piece(struct connection *c, uint32_t stream, const struct ranges *ranges,
+/* A retry goes on from where the landing is filled. */
+struct reading {
+    struct ranges *ranges;
+    struct landing *landing;
+    uint64_t offset;
+    size_t received;
+    bool checked;
+    uint64_t asked_at;
+};
+
+static int request_piece(struct connection *c, uint32_t stream, const struct reading *reading,
                          const struct piece *piece, struct error *err)
 {
-    const struct address *address = address_for(ranges, piece);
+    const struct address *address = address_for(reading->ranges, piece);
     AUTO_BYTES struct bytes key = {0};
     bytes_printf(&key, "%s%.*s/%u/%u/%" PRIu64 "/%" PRIu64 "/",
-                 ranges->checked ? CHECKED_KEY : RANGE_KEY, SPAN_FORMAT(address->generation),
+                 reading->checked ? CHECKED_KEY : RANGE_KEY, SPAN_FORMAT(address->generation),
                  piece->buffer->item, piece->buffer->number, piece->range.offset,
                  piece->range.size);
     bytes_put(&key, address->id);
@@ -60,35 +75,28 @@ static int request_piece(struct connection *c, uint32_t stream, const struct ran
     return request_write(c, stream, &(struct request){.key = bytes_span(&key)}, err);
 }
 
-/* A retry goes on from where the landing is filled. */
-struct reading {
-    const struct ranges *ranges;
-    struct landing *landing;
-    uint64_t offset;
-    size_t received;
-};
-
-static void pass_on(struct connection *c, const struct reading *reading)
+static void pass_on(struct connection *c, struct landing *landing, size_t filled)
 {
-    c->made_headway |= reading->received > reading->landing->filled;
-    landing_advance(reading->landing, reading->received);
+    c->made_headway |= filled > landing->filled;
+    landing_advance(landing, filled);
 }
 
 static int take_frame(struct connection *c, void *context, struct extent frame, struct error *err)
 {
     struct reading *reading = context;
+    if (clock_us() < reading->asked_at + NEARBY_US)
+        reading->ranges->is_nearby = true;
     for (size_t end = reading->received + frame.size; reading->received < end;) {
         struct room room = landing_room(reading->landing, reading->received);
         room.size = min_u64(room.size, end - reading->received);
         TRY(connection_read(c, room.data, room.size, err));
         reading->received += room.size;
     }
-    if (reading->ranges->checked)
-        pass_on(c, reading);
+    pass_on(c, reading->landing, reading->checked ? reading->received : reading->landing->filled);
     return 0;
 }
 
-/* A server without checked ranges may use sendfile(2). That sends pages, not copies, so a file that
+/* For a plain range a server may use sendfile(2). That sends pages, not copies, so a file that
  * is rewritten can change them on their way. Only an answer to a question asked after they arrived
  * shows that it was not. */
 static int confirm(struct connection *c, struct reading *reading, struct piece piece,
@@ -96,9 +104,9 @@ static int confirm(struct connection *c, struct reading *reading, struct piece p
 {
     uint32_t stream = client_new_streams(c, 1);
     piece.range.size = 0;
-    TRY(request_piece(c, stream, reading->ranges, &piece, err));
+    TRY(request_piece(c, stream, reading, &piece, err));
     TRY(client_receive_bytes(c, stream, 0, 0, take_frame, reading, err));
-    pass_on(c, reading);
+    pass_on(c, reading->landing, reading->received);
     return 0;
 }
 
@@ -110,18 +118,19 @@ static int read_batch(struct connection *c, struct reading *reading, struct erro
     uint32_t stream = client_new_streams(c, PIPELINE_DEPTH);
     uint32_t count = 0;
     size_t asked = reading->received;
+    reading->asked_at = clock_us();
     do {
         pieces[count] = piece_at(ranges, reading->landing->size - asked, reading->offset + asked);
         if (pieces[count].buffer->address != pieces[0].buffer->address ||
             count * address_for(ranges, pieces)->id.size > PIPELINE_BYTES)
             break;
-        TRY(request_piece(c, stream + count, ranges, &pieces[count], err));
+        TRY(request_piece(c, stream + count, reading, &pieces[count], err));
         asked += pieces[count++].range.size;
     } while (asked < reading->landing->size && count < PIPELINE_DEPTH);
     for (uint32_t i = 0; i < count; i++)
         TRY(client_receive_bytes(c, stream + i, pieces[i].range.size, pieces[i].range.size,
                                  take_frame, reading, err));
-    return ranges->checked ? 0 : confirm(c, reading, pieces[0], err);
+    return reading->checked ? 0 : confirm(c, reading, pieces[0], err);
 }
 
 static int read_pieces(struct connection *c, void *context, struct error *err)
@@ -137,7 +146,10 @@ static int ranges_fetch(struct source *source, struct landing *landing, uint64_t
                         struct error *err)
 {
     struct ranges *ranges = (struct ranges *)source;
-    return peer_call(ranges->peer, read_pieces, &(struct reading){ranges, landing, offset, 0}, err);
+    bool is_bulk = landing->size > landing->part_size;
+    struct reading reading = {ranges, landing, offset,
+                              .checked = ranges->offers_checked && !(is_bulk && ranges->is_nearby)};
+    return peer_call(ranges->peer, read_pieces, &reading, err);
 }
 
 static int ranges_describe(struct source *source, json_t *status, struct error *err)
@@ -174,7 +186,7 @@ int ranges_new(struct peer **peer, struct source **out, struct error *err)
 
 void ranges_use_checked(struct source *source)
 {
-    ((struct ranges *)source)->checked = true;
+    ((struct ranges *)source)->offers_checked = true;
 }
 
 int ranges_add_volume(struct source *source, struct span generation, struct span id,

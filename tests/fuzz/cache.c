@@ -33,7 +33,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     memset(stored, 'x', SIZE);
     if (cache_folder_open(&(struct cache_options){fuzz_folder(), .size = MIB}, &folder, &err) ||
         entry_open(&entry, folder, span_of(""), "label", SIZE, &err) ||
-        entry_write(&entry, stored, SIZE, 0, &err))
+        entry_write(&entry, &(uint8_t *){stored}, SIZE, 0, &err))
         abort();
     damage(&entry, (struct cursor){span_at(data, size), false});
 
@@ -42,7 +42,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (about_read(folder, entry.name.text, &content, &about) &&
         (about.size != SIZE || !span_is(about.label, "label")))
         abort();
-    if (entry_write(&entry, stored, SIZE, 0, &err) != 0 || !entry_read(&entry, found, SIZE, 0))
+    if (entry_write(&entry, &(uint8_t *){stored}, SIZE, 0, &err) != 0 ||
+        !entry_read(&entry, found, SIZE, 0))
         abort();
     return 0;
 }
