@@ -28,6 +28,7 @@ codec_lib = static_library(
         'cache/decompressed.c',
         'cache/entry.c',
         'cache/folder.c',
+        'cache/intake.c',
         'cache/inventory.c',
         'cache/offline.c',
         'cache/pace.c',

@@ -1,9 +1,8 @@
 #include "codec/cache/cached.h"
 
 #include "codec/base/sort.h"
-#include "codec/cache/behind.h"
+#include "codec/cache/intake.h"
 #include "codec/cache/offline.h"
-#include "codec/cache/pace.h"
 #include "codec/cache/preload.h"
 #include "codec/cache/room.h"
 
@@ -22,18 +21,14 @@ struct part {
 
 struct cached {
     struct block_source base;
-    struct source *origin;
+    struct intake intake;
     struct cache_options options;
     struct cache_folder *folder;
     struct bytes parts;
     uint64_t patience_ms; /* With a block that another process is fetching. */
     _Atomic uint64_t claims_ignored_until;
     atomic_bool settled;
-    struct writes writes;
     struct preload preload;
-
-    pthread_mutex_t mutex;
-    struct pace pace;
 };
 
 static struct part *part_at(const struct cached *cached, uint64_t offset)
@@ -50,13 +45,6 @@ static struct extent locate(struct source *source, uint64_t offset)
     return (struct extent){part->start + place.offset, place.size};
 }
 
-static bool restore(const struct cached *cached, struct part *part, uint8_t *out, size_t size,
-                    uint64_t offset)
-{
-    return cache_is_trusted(&cached->options) &&
-           entry_read(&part->entry, out, size, offset - part->start);
-}
-
 static int check_online(const struct cached *cached, struct error *err)
 {
     return cached->options.offline
@@ -64,14 +52,22 @@ static int check_online(const struct cached *cached, struct error *err)
                : 0;
 }
 
-static bool claim(struct part *part, const struct block *block)
+static uint64_t offset_in(const struct part *part, const struct block *block)
 {
-    return entry_claim(&part->entry, block->entry.key - part->start);
+    return block->entry.key - part->start;
 }
 
-static void end_claim(struct part *part, const struct block *block)
+static bool is_stored(const struct cached *cached, struct part *part, const struct block *block)
 {
-    entry_end_claim(&part->entry, block->entry.key - part->start);
+    return cache_is_trusted(&cached->options) &&
+           entry_has(&part->entry, block->size, offset_in(part, block));
+}
+
+static bool restore(const struct cached *cached, struct part *part, struct block *block)
+{
+    struct error ignored; /* A fetch will meet it too. */
+    return is_stored(cached, part, block) && block_allocate(block, &ignored) == 0 &&
+           entry_read(&part->entry, block->data, block->size, offset_in(part, block));
 }
 
 /* Either reads the block from the disk, waiting for another process to put it there if one is about
@@ -80,11 +76,10 @@ static int restore_or_claim(struct cached *cached, struct part *part, struct blo
                             bool *restored, struct error *err)
 {
     for (uint64_t deadline = clock_ms() + cached->patience_ms;;) {
-        if ((*restored = restore(cached, part, block->data, block->size, block->entry.key)))
+        if ((*restored = restore(cached, part, block)))
             return 0;
         TRY(check_online(cached, err));
-        TRY(writes_catch_up(err));
-        if (claim(part, block))
+        if (entry_claim(&part->entry, offset_in(part, block)))
             break;
         if (clock_ms() >= deadline)
             cached->claims_ignored_until = clock_ms() + CLAIMS_IGNORED_MS;
@@ -92,90 +87,22 @@ static int restore_or_claim(struct cached *cached, struct part *part, struct blo
             return 0;
         TRY(wait_ms(CLAIM_POLL_MS, err));
     }
-    if ((*restored = restore(cached, part, block->data, block->size, block->entry.key)))
-        end_claim(part, block);
+    if ((*restored = restore(cached, part, block)))
+        entry_end_claim(&part->entry, offset_in(part, block));
     return 0;
 }
 
 /* Claims a block if it can be fetched together with the one before it. */
-static bool claim_next(const struct cached *cached, struct part *part, const struct block *block)
+static bool claim_follower(const struct cached *cached, struct part *part,
+                           const struct block *block)
 {
-    uint64_t offset = block->entry.key - part->start;
-    if (offset >= part->entry.size || !claim(part, block))
+    uint64_t offset = offset_in(part, block);
+    if (offset >= part->entry.size || !entry_claim(&part->entry, offset))
         return false;
-    if (!cache_is_trusted(&cached->options) || !entry_has(&part->entry, block->size, offset))
+    if (!is_stored(cached, part, block))
         return true;
-    end_claim(part, block);
+    entry_end_claim(&part->entry, offset);
     return false;
-}
-
-static double seconds(void)
-{
-    return (double)clock_us() / 1e6;
-}
-
-struct arrival {
-    struct landing landing;
-    struct cached *cached;
-    struct part *part;
-    struct run *run;
-    size_t handed_on;
-    struct transfer transfer;
-};
-
-static double add_delivered(struct cached *cached, size_t size)
-{
-    LOCK(&cached->mutex);
-    cached->folder->fetched_bytes += size;
-    return cached->pace.delivered += (double)size;
-}
-
-static void hand_on(struct landing *landing)
-{
-    struct arrival *arrival = (struct arrival *)landing;
-    if (!arrival->transfer.answered)
-        arrival->transfer.answered = seconds();
-    while (arrival->handed_on < landing->size &&
-           arrival->handed_on + run_next(arrival->run)->size <= landing->filled) {
-        struct block *block = run_next(arrival->run);
-        arrival->handed_on += block->size;
-        add_delivered(arrival->cached, block->size);
-        write_behind(&arrival->cached->writes, &arrival->part->entry, block,
-                     block->entry.key - arrival->part->start);
-        run_advance(arrival->run);
-    }
-}
-
-static void adjust_pace(struct cached *cached, struct transfer *transfer)
-{
-    LOCK(&cached->mutex);
-    transfer->ended = seconds();
-    if (transfer->size >= CACHE_BLOCK)
-        pace_note(&cached->pace, transfer);
-    block_source_set_stride(&cached->base, pace_stride(&cached->pace, cached->origin->concurrency));
-}
-
-/* Fetches the next block, which has been claimed, and as many after it as can be. */
-static int fetch(struct cached *cached, struct part *part, struct run *run, struct error *err)
-{
-    uint8_t *memory[LONGEST_RUN];
-    struct arrival arrival = {
-        {memory, CACHE_BLOCK, .on_filled = hand_on}, cached, part, .run = run};
-    size_t end = run->done;
-    do {
-        memory[end - run->done] = run->blocks[end]->data;
-        arrival.landing.size += run->blocks[end++]->size;
-    } while (end < run->count && claim_next(cached, part, run->blocks[end]));
-
-    arrival.transfer = (struct transfer){(double)arrival.landing.size, seconds(),
-                                         .delivered_before = add_delivered(cached, 0)};
-    int result =
-        cached->origin->ops->fetch(cached->origin, &arrival.landing, run_next(run)->entry.key, err);
-    for (size_t i = run->done; i < end; i++)
-        end_claim(part, run->blocks[i]);
-    if (result == 0)
-        adjust_pace(cached, &arrival.transfer);
-    return result;
 }
 
 static int load(struct source *source, struct run *run, struct error *err)
@@ -184,10 +111,18 @@ static int load(struct source *source, struct run *run, struct error *err)
     struct part *part = part_at(cached, run_next(run)->entry.key);
     bool restored;
     TRY(restore_or_claim(cached, part, run_next(run), &restored, err));
-    if (!restored)
-        return fetch(cached, part, run, err);
-    run_advance(run);
-    return 0;
+    if (restored) {
+        run_advance(run);
+        return 0;
+    }
+    size_t end = run->done + 1;
+    while (end < run->count && claim_follower(cached, part, run->blocks[end]))
+        end++;
+    int result = intake_fetch(&cached->intake, &part->entry, offset_in(part, run_next(run)), run,
+                              end - run->done, err);
+    for (size_t i = run->done; i < end; i++)
+        entry_end_claim(&part->entry, offset_in(part, run->blocks[i]));
+    return result;
 }
 
 static int cached_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,
@@ -210,9 +145,10 @@ static int read_pages(struct cached *cached, struct extent block, uint8_t *out, 
     struct error ignored;
     if (!data)
         return fail_memory(err);
-    if (!restore(cached, part, data, pages, start)) {
+    if (!cache_is_trusted(&cached->options) ||
+        !entry_read(&part->entry, data, pages, start - part->start)) {
         TRY(check_online(cached, err));
-        TRY(source_read(cached->origin, data, pages, start, err));
+        TRY(source_read(cached->intake.origin, data, pages, start, err));
         write_if_possible(&part->entry, &data, pages, start - part->start, &ignored);
     }
     memcpy(out, data + skipped, size);
@@ -238,13 +174,7 @@ static int cached_describe(struct source *source, json_t *status, struct error *
     if (cached->options.offline)
         return json_put(status, "connection",
                         json_pack("{ss si}", "state", "offline", "retries", 0), err);
-    TRY(source_describe(cached->origin, status, err));
-    LOCK(&cached->mutex);
-    struct stride stride = pace_stride(&cached->pace, cached->origin->concurrency);
-    return json_put(status, "prefetch",
-                    json_pack("{si so so}", "connections", (int)stride.loads, "request",
-                              json_from_u64(stride.batch), "window", json_from_u64(stride.window)),
-                    err);
+    return intake_describe(&cached->intake, status, err);
 }
 
 static void cached_close(struct source *source)
@@ -252,13 +182,12 @@ static void cached_close(struct source *source)
     struct cached *cached = (struct cached *)source;
     preload_stop(&cached->preload);
     block_source_stop(&cached->base);
-    writes_finish(&cached->writes);
+    intake_close(&cached->intake);
     blocks_free(&cached->base.blocks);
     LIST_EACH(struct part, part, &cached->parts)
         entry_close(&part->entry);
     bytes_free(&cached->parts);
     cache_folder_close(cached->folder);
-    source_close(cached->origin);
     free(cached);
 }
 
@@ -282,16 +211,14 @@ int cached_wrap(struct source **source, const struct cache_options *options, uin
     struct cached *cached;
     NEW(cached, 1, err);
     block_source_init(&cached->base, &cached_kind, 0);
-    pthread_mutex_init(&cached->mutex, NULL);
-    cached->origin = *source;
+    intake_init(&cached->intake, *source, &cached->base);
     cached->options = *options;
     cached->patience_ms = timeout_ms / 3;
-    *source = &cached->base.source;
-    if (cached->origin) {
-        (*source)->concurrency = cached->origin->concurrency;
-        (*source)->overread = cached->origin->overread;
+    if (*source) {
+        cached->base.source.concurrency = (*source)->concurrency;
+        cached->base.source.overread = (*source)->overread;
     }
-    cached->base.stride = pace_stride(&cached->pace, UINT32_MAX);
+    *source = &cached->base.source;
     return cache_folder_open(options, &cached->folder, err);
 }
 
@@ -342,10 +269,10 @@ static int fetch_everything(struct cached *cached, struct error *err)
         if (part->entry.temporary)
             return fail_not_lasting(err);
     TRY(preload_now(source, err));
-    writes_finish(&cached->writes);
+    writes_finish(&cached->intake.writes);
     if (next_missing(source, 0) == source->size)
         return 0;
-    *err = cached->writes.failure;
+    *err = cached->intake.writes.failure;
     return err->code ? -1 : cache_check_limit(UINT64_MAX, cache_limit(cached->folder), err);
 }
 

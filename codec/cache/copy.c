@@ -4,6 +4,7 @@
 
 #include "codec/cache/cached.h"
 #include "codec/cache/entry.h"
+#include "codec/cache/pace.h"
 #include "codec/cache/room.h"
 
 struct copy {
@@ -147,6 +148,7 @@ static struct extent locate(struct source *source, uint64_t offset)
 static int load(struct source *source, struct run *run, struct error *err)
 {
     struct copy *copy = (struct copy *)source;
+    TRY(block_allocate(run_next(run), err));
     if (!restore(copy, run_next(run)))
         TRY(refill(copy, run_next(run), err));
     run_advance(run);
@@ -217,7 +219,7 @@ int copy_open(const struct copy_setup *setup, struct producer producer, struct s
     block_source_init(&copy->base, &copy_kind, 0);
     pthread_mutex_init(&copy->mutex, NULL);
     pthread_cond_init(&copy->filled, NULL);
-    copy->base.stride = (struct stride){16 * MIB, CACHE_BLOCK, 4};
+    copy->base.stride = DISK_STRIDE;
     copy->producer = producer;
     TRY(cache_folder_open(setup->options, &folder, err));
     TRY(entry_open(&copy->entry, folder, setup->identity, setup->label, NOT_SET, err));

@@ -142,7 +142,8 @@ bool entry_read(struct cache_entry *entry, uint8_t *out, size_t size, uint64_t o
     struct error ignored;
     if (!read_sums(fd, size, offset, &stored))
         return false;
-    futimens(fd, NULL); /* Its time says when it was last used. */
+    if (atomic_exchange(&entry->chunk_read_last, offset / CACHE_CHUNK) != offset / CACHE_CHUNK)
+        futimens(fd, NULL); /* Its time says when it was last used. */
     bypass_page_cache(fd, size >= SMALLEST_DIRECT);
     if (read_at(fd, out, place.size, place.offset, &ignored) != 0)
         return false;
@@ -262,7 +263,7 @@ int entry_open(struct cache_entry *entry, struct cache_folder *folder, struct sp
 {
     static _Atomic uint64_t temporaries;
     *entry = (struct cache_entry){cache_folder_share(folder), .label = strdup(label), .size = size,
-                                  .temporary = !identity.size};
+                                  .temporary = !identity.size, .chunk_read_last = NOT_SET};
     if (!entry->label)
         return fail_memory(err);
     if (identity.size)

@@ -19,6 +19,7 @@ struct cache_entry {
     bool may_exceed; /* The limit does not refuse it. */
     bool pinned;
     atomic_bool used, marked;
+    _Atomic uint64_t chunk_read_last;
 };
 
 #define AUTO_ENTRY __attribute__((cleanup(entry_close)))

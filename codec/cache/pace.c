@@ -30,7 +30,9 @@ static uint64_t clamp(double value, uint64_t lowest, uint64_t highest)
 
 struct stride pace_stride(const struct pace *pace, unsigned most_connections)
 {
-    double filling = pace->best ? 2 * pace->speed / pace->best + 1 : 0;
+    if (!pace->noted_at)
+        return DISK_STRIDE;
+    double filling = 2 * pace->speed / pace->best + 1;
     double bearable = pace->speed * MOST_IN_FLIGHT / (double)MIB;
     uint64_t connections = clamp(fmin(filling, bearable), FEWEST_CONNECTIONS, most_connections);
     double mebibytes = fmin(DELAYS_IN_A_REQUEST * pace->delay * pace->best / (double)MIB + 0.5,

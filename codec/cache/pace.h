@@ -8,6 +8,9 @@
 
 #define CACHE_WINDOW (64 * MIB) /* The most that is fetched ahead, for all readers together. */
 
+/* For what is cached, and so for a link of which nothing is known yet. */
+#define DISK_STRIDE ((struct stride){32 * MIB, MIB, 8})
+
 /* Zero it. */
 struct pace {
     double delivered; /* Bytes, ever. */

@@ -14,7 +14,7 @@ static uint64_t cost_of(const struct block *block)
 static void destroy(void *record)
 {
     struct block *block = record;
-    block->blocks->memory->held -= cost_of(block);
+    block->blocks->memory->held -= block->allocation ? cost_of(block) : 0;
     if (block->allocation && pool_of(block))
         pool_give_back(pool_of(block), block->allocation);
     else
@@ -55,8 +55,10 @@ void block_unpin(struct block *block)
     unpin(block);
 }
 
-static void keep_to_budget(struct block_memory *memory)
+static void make_room(struct block_memory *memory, uint64_t size)
 {
+    LOCK(&memory->mutex);
+    memory->held += size;
     struct block *oldest = TAILQ_FIRST(&memory->unpinned);
     for (struct block *next; oldest && memory->held > memory->budget; oldest = next) {
         next = TAILQ_NEXT(oldest, link);
@@ -64,6 +66,22 @@ static void keep_to_budget(struct block_memory *memory)
         map_remove(&oldest->blocks->by_offset, &oldest->entry);
         destroy(oldest);
     }
+}
+
+/* Not with aligned_alloc(), which cannot use a freed block again for another of its size. */
+int block_allocate(struct block *block, struct error *err)
+{
+    if (block->allocation)
+        return 0;
+    make_room(block->blocks->memory, cost_of(block));
+    uint8_t *start = pool_of(block) ? pool_take(pool_of(block)) : malloc(cost_of(block));
+    if (!start) {
+        block->blocks->memory->held -= cost_of(block);
+        return fail_memory(err);
+    }
+    block->allocation = start;
+    block->data = start + -(uintptr_t)start % SECTOR;
+    return 0;
 }
 
 /* The run has a pin on each block until it has advanced past it. */
@@ -76,8 +94,6 @@ static int extend_run(struct blocks *blocks, struct extent place, struct run *ru
         (struct block){.entry.key = place.offset, .size = place.size, .blocks = blocks, .pins = 1};
     TRY(map_add(&blocks->by_offset, &block->entry, err));
     pthread_cond_init(&block->loaded, NULL);
-    blocks->memory->held += cost_of(block);
-    keep_to_budget(blocks->memory);
     run->blocks[run->count++] = TAKE(block);
     return 0;
 }
@@ -107,32 +123,14 @@ static void abandon_run(struct blocks *blocks, struct run *run, const struct err
     }
 }
 
-/* Not with aligned_alloc(), which cannot use a freed block again for another of its size. */
-static int allocate(struct block *block, struct error *err)
-{
-    uint8_t *start = pool_of(block) ? pool_take(pool_of(block)) : malloc(cost_of(block));
-    if (!start)
-        return fail_memory(err);
-    block->allocation = start;
-    block->data = start + -(uintptr_t)start % SECTOR;
-    return 0;
-}
-
-static int fill_run(struct blocks *blocks, struct run *run, struct error *err)
-{
-    for (size_t i = 0; i < run->count; i++)
-        TRY(allocate(run->blocks[i], err));
-    while (run->done < run->count)
-        TRY(blocks->ops->load(blocks->owner, run, err));
-    return 0;
-}
-
 static int load_run(struct blocks *blocks, struct run *run, struct error *err)
 {
-    if (fill_run(blocks, run, err) == 0)
-        return 0;
-    abandon_run(blocks, run, err);
-    return -1;
+    while (run->done < run->count)
+        if (blocks->ops->load(blocks->owner, run, err) != 0) {
+            abandon_run(blocks, run, err);
+            return -1;
+        }
+    return 0;
 }
 
 /* Takes blocks off the start of the range: those that are there, and then a run of missing ones. */

@@ -14,7 +14,7 @@
 struct block {
     struct map_entry entry; /* The key is its offset in the source. */
     size_t size;
-    uint8_t *data; /* Whole sectors, as O_DIRECT needs them. */
+    uint8_t *data; /* Whole sectors, as O_DIRECT needs them; see block_allocate(). */
 
     void *allocation;
     struct blocks *blocks;
@@ -38,6 +38,8 @@ static inline struct block *run_next(const struct run *run)
     return run->blocks[run->done];
 }
 
+/* Gives a block its memory, unless it has it. A loader that has to wait does so first. */
+int block_allocate(struct block *block, struct error *err);
 /* Hands the next block to its readers. It may be gone at once, unless it is pinned. */
 void run_advance(struct run *run);
 
@@ -62,7 +64,7 @@ struct block_memory {
     struct pool buffers; /* For blocks of about its size, if it has one. */
 
     pthread_mutex_t mutex;
-    uint64_t held;
+    _Atomic uint64_t held;
     TAILQ_HEAD(, block) unpinned; /* Oldest first. */
     struct error timeout;         /* The latest. */
 };

@@ -52,6 +52,7 @@ static struct extent locate(struct source *source, uint64_t offset)
 static int load(struct source *source, struct run *run, struct error *err)
 {
     struct block *block = run_next(run);
+    TRY(block_allocate(block, err));
     TRY(read_sectors((struct direct_file *)source, block->data, block->size, block->entry.key,
                      err));
     run_advance(run);

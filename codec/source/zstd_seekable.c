@@ -65,6 +65,7 @@ static int load(struct source *source, struct run *run, struct error *err)
     TRY(source_append(seekable->file, frame[1].stored_start - frame->stored_start,
                       frame->stored_start, &stored, err));
     file_drop_behind(seekable->file, stored.size, frame->stored_start);
+    TRY(block_allocate(block, err));
     if (inflate_frame(seekable, bytes_span(&stored), block->data, block->size, err) != 0)
         return fail_within(err, "zstd frame %zu at byte %" PRIu64, number, frame->stored_start);
     REQUIRE(!frame->has_checksum || (uint32_t)XXH64(block->data, block->size, 0) == frame->checksum,

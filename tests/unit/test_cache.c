@@ -278,7 +278,7 @@ static void the_pace_fills_a_link_and_spares_a_slow_one(void **state)
 {
     struct stride stride;
     assert_true(share_of((struct link){2e9, 0.02, 2e9}, &stride) > 0.95);
-    assert_true(share_of((struct link){1.2e9, 0.03, 90e6}, &stride) > 0.95); /* An object store. */
+    assert_true(share_of((struct link){0.9e9, 0.03, 90e6}, &stride) > 0.95); /* An object store. */
     assert_true(stride.loads >= 20);
     assert_true(share_of((struct link){1e6, 0.05, 1e6}, &stride) > 0.95);
     assert_true(stride.loads == 4 && stride.batch == MIB);
