@@ -123,7 +123,7 @@ static void abandon_run(struct blocks *blocks, struct run *run, const struct err
     }
 }
 
-static int load_run(struct blocks *blocks, struct run *run, struct error *err)
+int blocks_load(struct blocks *blocks, struct run *run, struct error *err)
 {
     while (run->done < run->count)
         if (blocks->ops->load(blocks->owner, run, err) != 0) {
@@ -133,33 +133,20 @@ static int load_run(struct blocks *blocks, struct run *run, struct error *err)
     return 0;
 }
 
-/* Takes blocks off the start of the range: those that are there, and then a run of missing ones. */
-static int plan_run(struct blocks *blocks, uint64_t *start, uint64_t end, struct run *run,
-                    struct error *err)
+uint64_t blocks_plan(struct blocks *blocks, struct extent range, struct run *run)
 {
+    struct error ignored; /* Without memory, the block is left to its reader. */
+    uint64_t offset = range.offset;
     LOCK(&blocks->memory->mutex);
-    while (*start < end && run->count < LONGEST_RUN) {
-        struct extent place = blocks->ops->locate(blocks->owner, *start);
-        if (!map_find(&blocks->by_offset, place.offset))
-            TRY(extend_run(blocks, place, run, err));
-        else if (run->count)
+    while (offset < range.offset + range.size && run->count < LONGEST_RUN) {
+        struct extent place = blocks->ops->locate(blocks->owner, offset);
+        bool taken = !map_find(&blocks->by_offset, place.offset) &&
+                     extend_run(blocks, place, run, &ignored) == 0;
+        offset = place.offset + place.size;
+        if (!taken && run->count)
             break;
-        *start = place.offset + place.size;
     }
-    return 0;
-}
-
-int blocks_load(struct blocks *blocks, struct extent range, struct error *err)
-{
-    for (uint64_t start = range.offset, end = start + range.size; start < end;) {
-        struct run run = {0};
-        if (plan_run(blocks, &start, end, &run, err) != 0) {
-            abandon_run(blocks, &run, err);
-            return -1;
-        }
-        TRY(load_run(blocks, &run, err));
-    }
-    return 0;
+    return offset;
 }
 
 static int await_block(struct block *block, struct error *err)
@@ -208,7 +195,7 @@ int blocks_lend(struct blocks *blocks, size_t size, uint64_t offset, bool may_lo
     TRY(find_block(blocks, place, size, may_load ? &run : NULL, &block, err));
     if (!block)
         return 0;
-    if (load_run(blocks, &run, err) != 0) {
+    if (blocks_load(blocks, &run, err) != 0) {
         block_unpin(block);
         return -1;
     }

@@ -86,8 +86,10 @@ struct blocks {
  * the block is neither there nor on its way. */
 int blocks_lend(struct blocks *blocks, size_t size, uint64_t offset, bool may_load,
                 struct loan *loan, struct error *err);
-/* Loads what is missing of a range. */
-int blocks_load(struct blocks *blocks, struct extent range, struct error *err);
+/* Passes over the blocks at the start of the range that are there, and puts the missing ones after
+ * them in a run, which must then be loaded. Returns the offset that this got to. */
+uint64_t blocks_plan(struct blocks *blocks, struct extent range, struct run *run);
+int blocks_load(struct blocks *blocks, struct run *run, struct error *err);
 /* None may be pinned. */
 void blocks_free(struct blocks *blocks);
 

@@ -32,16 +32,18 @@ bool prefetch_work(struct workers *workers)
     if (!reader)
         return false;
     struct block_source *source = reader->source;
-    struct extent batch = next_batch(reader);
-    struct extent last = source->blocks.ops->locate(&source->source, batch.offset + batch.size - 1);
-    reader->ahead = last.offset + last.size;
+    struct run run = {0};
+    /* Under the lock, or the reader could get there first and be done with a block by now. */
+    reader->ahead = blocks_plan(&source->blocks, next_batch(reader), &run);
+    if (!run.count)
+        return true;
     source->loads++;
     if (neediest(&prefetch->readers))
         workers_wake(workers);
 
     pthread_mutex_unlock(&workers->mutex);
     interrupt_set(interrupt_on_flag(&source->closing));
-    int result = blocks_load(&source->blocks, batch, &ignored);
+    int result = blocks_load(&source->blocks, &run, &ignored);
     interrupt_set((struct interrupt){0});
     pthread_mutex_lock(&workers->mutex);
 
