@@ -17,15 +17,18 @@ static const struct signing {
 } signings[] = {
     {{"X-Amz-Signature", "X-Amz-Signature"},
      "X-Amz-Signature&X-Amz-Algorithm&X-Amz-Credential&X-Amz-Date&X-Amz-Expires&"
-     "X-Amz-SignedHeaders&X-Amz-Security-Token&X-Amz-Content-Sha256"},
+     "X-Amz-SignedHeaders&X-Amz-Security-Token&X-Amz-S3session-Token&X-Amz-Region-Set&"
+     "X-Amz-Content-Sha256"},
     {{"X-Goog-Signature", "X-Goog-Signature"},
      "X-Goog-Signature&X-Goog-Algorithm&X-Goog-Credential&X-Goog-Date&X-Goog-Expires&"
      "X-Goog-SignedHeaders"},
     {{"Signature", "AWSAccessKeyId"}, "Signature&AWSAccessKeyId&Expires&X-Amz-Security-Token"},
     {{"Signature", "GoogleAccessId"}, "Signature&GoogleAccessId&Expires"},
-    {{"Signature", "Key-Pair-Id"}, "Signature&Key-Pair-Id&Expires&Policy"}, /* CloudFront */
-    {{"sig", "sv"},                                                         /* Azure */
-     "sig&sv&ss&srt&sr&sp&st&se&si&sip&spr&sdd&ses&skoid&sktid&skt&ske&sks&skv&saoid&suoid&scid"},
+    {{"Signature", "Key-Pair-Id"}, /* CloudFront */
+     "Signature&Key-Pair-Id&Expires&Policy&Hash-Algorithm"},
+    {{"sig", "sv"}, /* Azure */
+     "sig&sv&ss&srt&sr&sp&st&se&si&sip&spr&sdd&ses&skoid&sktid&skt&ske&sks&skv&saoid&suoid&scid&"
+     "skdutid&sduoid&srh&srq"},
 };
 
 bool is_s3_url(const char *text)
@@ -35,8 +38,16 @@ bool is_s3_url(const char *text)
 
 bool is_http_url(const char *text)
 {
-    struct span url = span_of(text);
-    return span_skip(&url, "http://") || span_skip(&url, "https://") || is_s3_url(text);
+    return strncasecmp(text, "http://", 7) == 0 || strncasecmp(text, "https://", 8) == 0 ||
+           is_s3_url(text);
+}
+
+/* Some tools take s3://ID:SECRET@BUCKET/KEY, where the secret may have slashes. */
+static bool has_s3_keys(const char *location)
+{
+    const char *path = location + strlen("s3://");
+    const char *at = strchr(path, '@');
+    return at && memchr(path, ':', strcspn(path, "/")) && strchr(at, '/');
 }
 
 static int parse_url(const char *text, CURLU **out, struct error *err)
@@ -124,6 +135,9 @@ static int put_http_address(struct bytes *out, const char *location, struct erro
 static int put_s3_address(struct bytes *out, const char *location, struct error *err)
 {
     AUTO_PROFILE struct profile profile = {0};
+    if (has_s3_keys(location))
+        return fail(err, EINVAL,
+                    "keys in the address would show in the process list; use a profile");
     TRY(profile_open(&profile, err));
     const char *endpoint = profile.values[AWS_ENDPOINT];
     bytes_printf(out, "%s\n", location);
@@ -152,5 +166,6 @@ void http_label(const char *location, char label[PATH_MAX])
             curl_url_set(url, secrets[i], NULL, 0);
         curl_url_get(url, CURLUPART_URL, &text, 0);
     }
-    snprintf(label, PATH_MAX, "%s", is_s3_url(location) ? location : text ? text : "the address");
+    bool harmless = is_s3_url(location) && !has_s3_keys(location);
+    snprintf(label, PATH_MAX, "%s", harmless ? location : text ? text : "the address");
 }

@@ -4,6 +4,8 @@
 
 #include "codec/base/hash.h"
 
+enum { CLOCK_SKEW_S = 60 };
+
 void answer_free(struct answer *answer)
 {
     free(answer->etag);
@@ -32,14 +34,16 @@ static int keep(char **out, const char *text, struct error *err)
     return text && *text && !(*out = strdup(text)) ? fail_memory(err) : 0;
 }
 
-/* A date is strong once its second is over (RFC 9110, 8.8.2.2). */
+/* A date is strong once its second is surely over (RFC 9110, 8.8.2.2). It may be by a file server's
+ * clock, and `now` by a proxy's. */
 static int read_validator(CURL *transfer, time_t now, struct answer *out, struct error *err)
 {
     AUTO_BYTES struct bytes text = {0};
     const char *etag = field_of(transfer, "ETag");
     bool by_etag = *etag && strncmp(etag, "W/", 2) != 0;
     out->modified = curl_getdate(field_of(transfer, "Last-Modified"), NULL);
-    out->validator_is_strong = by_etag || (out->modified >= 0 && out->modified < now);
+    out->validator_is_strong =
+        by_etag || (out->modified >= 0 && out->modified <= now - CLOCK_SKEW_S);
     if (!*etag && out->modified < 0)
         return 0;
     bytes_printf(&text, "%s\n%ld", etag, by_etag ? 0 : out->modified);
@@ -79,8 +83,10 @@ int answer_read(CURL *transfer, struct answer *out, struct error *err)
         TRY(read_validator(transfer, date, out, err));
         return read_content(transfer, out, err);
     }
-    out->retry_after_ms =
-        parse_retry_after(field_of(transfer, "Retry-After"), date < 0 ? time(NULL) : date);
+    line = field_of(transfer, "Retry-After");
+    out->retry_after_ms = parse_retry_after(line, date < 0 ? time(NULL) : date);
+    if (*line && out->status / 100 != 3) /* It outranks RateLimit, even if it asks for no wait. */
+        out->quota_wait_ms = 0;
     curl_easy_getinfo(transfer, CURLINFO_REDIRECT_URL, &location);
     TRY(keep(&out->location, location, err));
     return keep(&out->region, field_of(transfer, "x-amz-bucket-region"), err);
@@ -93,6 +99,20 @@ struct version answer_version(const struct answer *answer)
     if (answer->validator_is_strong)
         version.validator = answer->validator;
     return version;
+}
+
+/* We compare, rather than send If-Match: some servers ignore that, and some refuse their own ETag.
+ * A cache in the way may answer one request with a page of its own, and not the next. */
+int answer_check_version(const struct answer *answer, const struct version *version,
+                         struct error *err)
+{
+    if (!*answer->validator.text)
+        return fail(err, EAGAIN, "the server's HTTP %ld no longer says which version it is",
+                    answer->status);
+    if (strcmp(answer->validator.text, version->validator.text) != 0 ||
+        (answer->total != NOT_SET && answer->total != version->size))
+        return fail_changed(err);
+    return 0;
 }
 
 /* S3 may find out that it fails after it has sent a 200. */

@@ -41,6 +41,9 @@ static inline int fail_changed(struct error *err)
 }
 
 struct version answer_version(const struct answer *answer);
+/* Fails with ESTALE if a success is of another version, and with EAGAIN if it names none. */
+int answer_check_version(const struct answer *answer, const struct version *version,
+                         struct error *err);
 bool answer_is_success(const struct answer *answer);
 bool answer_is_redirect(const struct answer *answer);
 /* The same request may well get a better one. */

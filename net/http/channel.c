@@ -45,6 +45,10 @@ int channel_take(struct channels *channels, struct channel **out, struct error *
     curl_easy_setopt(transfer, CURLOPT_NOSIGNAL, 1L);
     /* With one transfer on a connection, HTTP/2 only adds a copy and a window. */
     curl_easy_setopt(transfer, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    /* Silence would allow any coding. Unlike a header of ours, this stays out of S3's signature,
+     * so a proxy may rewrite it. */
+    curl_easy_setopt(transfer, CURLOPT_ACCEPT_ENCODING, "identity");
+    curl_easy_setopt(transfer, CURLOPT_HTTP_CONTENT_DECODING, 0L);
     curl_easy_setopt(transfer, CURLOPT_BUFFERSIZE, (long)BUFFER_SIZE);
     curl_easy_setopt(transfer, CURLOPT_SOCKOPTFUNCTION, on_socket);
     *out = TAKE(channel);

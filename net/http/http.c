@@ -17,20 +17,13 @@ struct fetch {
     size_t end; /* The position in the landing to which the present answer reaches. */
 };
 
-/* We compare, rather than send If-Match: some servers ignore that, and some refuse their own ETag.
- * A cache in the way may answer one request with a 200 or a page of its own, and not the next. */
+/* A cache in the way may answer one request with a 200, and not the next. */
 static int accept_range(void *context, const struct answer *answer, struct error *err)
 {
     struct fetch *fetch = context;
-    const struct version *version = &fetch->http->version;
     const struct landing *landing = fetch->landing;
     uint64_t wanted = fetch->offset + landing->filled;
-    if (!*answer->validator.text)
-        return fail(err, EAGAIN, "the server's HTTP %ld no longer says which version it is",
-                    answer->status);
-    if (strcmp(answer->validator.text, version->validator.text) != 0 ||
-        (answer->total != NOT_SET && answer->total != version->size))
-        return fail_changed(err);
+    TRY(answer_check_version(answer, &fetch->http->version, err));
     if (answer->status != 206) {
         fetch->end = landing->size;
         return answer->status == 200 && wanted == 0

@@ -59,25 +59,30 @@ int keys_parse(struct span output, struct keys *out, struct error *err)
     return 0;
 }
 
-static int fetch_keys(const struct profile *profile, uint64_t timeout_ms, struct keys *out,
+static int fetch_keys(const struct profile *profile, uint64_t deadline, struct keys *out,
                       struct error *err)
 {
     AUTO_BYTES struct bytes output = {0};
     char *const *values = profile->values;
     if (!values[AWS_PROCESS])
         return keys_set(out, values[AWS_KEY_ID], values[AWS_SECRET], values[AWS_TOKEN], err);
-    if (command_output(values[AWS_PROCESS], profile->folder, clock_ms() + timeout_ms, &output,
-                       err) != 0 ||
+    if (command_output(values[AWS_PROCESS], profile->folder, deadline, &output, err) != 0 ||
         keys_parse(bytes_span(&output), out, err) != 0)
         return fail_within(err, "credential_process");
     return 0;
 }
 
+static bool has_expired(const struct keyring *keyring)
+{
+    return keyring->refused || (keyring->keys.expires && time(NULL) >= keyring->keys.expires);
+}
+
 /* Times are the calendar's, which goes on while the machine sleeps. */
-static int take_keys(struct keyring *keyring, const struct profile *profile, struct error *err)
+static int take_keys(struct keyring *keyring, const struct profile *profile, uint64_t deadline,
+                     struct error *err)
 {
     AUTO_KEYS struct keys keys = {0};
-    TRY(fetch_keys(profile, keyring->timeout_ms, &keys, err));
+    TRY(fetch_keys(profile, deadline, &keys, err));
     REQUIRE(keys.id || !keyring->keys.id, err, "the profile no longer has keys");
     time_t now = keyring->fetched_at = time(NULL);
     if (keys.expires)
@@ -92,8 +97,9 @@ static int take_keys(struct keyring *keyring, const struct profile *profile, str
     return 0;
 }
 
-/* At most once a second. Fails only if it is interrupted. */
-static int renew_if_due(struct keyring *keyring, struct error *err)
+/* At most once a second. Fails only if it is interrupted. All requests wait meanwhile, so while the
+ * old keys would serve them, it ends by `deadline` and is not soon repeated. */
+static int renew_if_due(struct keyring *keyring, uint64_t deadline, struct error *err)
 {
     AUTO_PROFILE struct profile profile = {0};
     time_t now = time(NULL);
@@ -101,13 +107,17 @@ static int renew_if_due(struct keyring *keyring, struct error *err)
         (now < keyring->renew_at && !keyring->refused))
         return 0;
     keyring->failure.code = 0;
+    if (has_expired(keyring))
+        deadline = clock_ms() + keyring->timeout_ms;
     if (profile_reopen(&keyring->profile, &profile, err) == 0 &&
-        take_keys(keyring, &profile, err) == 0)
+        take_keys(keyring, &profile, deadline, err) == 0)
         return 0;
     if (err->code == EINTR)
         return -1;
     keyring->failure = *err;
-    keyring->fetched_at = time(NULL);
+    now = keyring->fetched_at = time(NULL);
+    if (keyring->keys.expires > now)
+        keyring->renew_at = now + (keyring->keys.expires - now) / 2;
     return 0;
 }
 
@@ -116,9 +126,8 @@ int keyring_get(struct keyring *keyring, uint64_t deadline, struct keys *out, st
     const struct keys *keys = &keyring->keys;
     TRY(wait_lock(&keyring->mutex, deadline, err));
     AUTO(pthread_mutex_unlock) pthread_mutex_t *held = &keyring->mutex;
-    TRY(renew_if_due(keyring, err));
-    bool expired = keyring->refused || (keys->expires && time(NULL) >= keys->expires);
-    if (expired && keyring->failure.code)
+    TRY(renew_if_due(keyring, deadline, err));
+    if (has_expired(keyring) && keyring->failure.code)
         return fail(err, EAGAIN, "the keys have expired: %s", keyring->failure.text);
     return keys_set(out, keys->id, keys->secret, keys->token, err);
 }
@@ -128,7 +137,7 @@ int keyring_open(struct keyring *keyring, uint64_t timeout_ms, struct error *err
     pthread_mutex_init(&keyring->mutex, NULL);
     keyring->timeout_ms = timeout_ms;
     TRY(profile_open(&keyring->profile, err));
-    return take_keys(keyring, &keyring->profile, err);
+    return take_keys(keyring, &keyring->profile, clock_ms() + timeout_ms, err);
 }
 
 void keyring_close(struct keyring *keyring)

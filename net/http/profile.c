@@ -2,8 +2,9 @@
 
 #include <ini.h>
 #include <pwd.h>
+#include <stdio.h>
 
-/* inih cuts a section's name at 49 characters, and "profile " is among them. */
+/* inih cuts a section's name at 49 characters, and "services " is among them. */
 enum { LONGEST_NAME = 40, LONGEST_LINE = 16 << 10 };
 
 static const struct {
@@ -15,6 +16,7 @@ static const struct {
     [AWS_PROCESS] = {"credential_process", {0}},
     [AWS_REGION] = {"region", {"AWS_REGION", "AWS_DEFAULT_REGION"}},
     [AWS_ENDPOINT] = {"endpoint_url", {"AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"}},
+    [AWS_SERVICES] = {"services", {0}},
     [AWS_CA_BUNDLE] = {"ca_bundle", {"AWS_CA_BUNDLE"}},
     [AWS_ROLE] = {"role_arn", {0}},
     [AWS_SSO_SESSION] = {"sso_session", {0}},
@@ -24,10 +26,18 @@ static const struct {
 /* What one file says of one profile. */
 struct section {
     const char *name;
-    bool prefixed; /* Its title is "profile NAME". */
+    const char *prefix; /* Of the name in its title, or NULL. */
     bool found;
     struct arena *texts;
     const char *values[AWS_SETTING_COUNT];
+};
+
+/* A key without a value opens a block for one service: the lines that are indented further. */
+struct reading {
+    struct section *section;
+    FILE *file;
+    size_t indent, block_indent;
+    enum { NO_BLOCK, S3_BLOCK, OTHER_BLOCK } block;
 };
 
 const char *variable(const char *name)
@@ -36,12 +46,39 @@ const char *variable(const char *name)
     return value && *value ? value : NULL;
 }
 
+/* inih does not tell how far a line is indented. */
+static char *next_line(char *line, int room, void *context)
+{
+    struct reading *reading = context;
+    if (!fgets(line, room, reading->file))
+        return NULL;
+    reading->indent = strspn(line, " \t");
+    if (line[reading->indent] == '[')
+        reading->block = NO_BLOCK;
+    return line;
+}
+
+static bool concerns_s3(struct reading *reading, const char *key, const char *value)
+{
+    if (reading->block != NO_BLOCK && reading->indent > reading->block_indent)
+        return reading->block == S3_BLOCK && strcasecmp(key, settings[AWS_ENDPOINT].key) == 0;
+    reading->block = *value ? NO_BLOCK : strcasecmp(key, "s3") == 0 ? S3_BLOCK : OTHER_BLOCK;
+    reading->block_indent = reading->indent;
+    return true;
+}
+
+static bool is_titled(const struct section *section, struct span title)
+{
+    bool may_be_bare =
+        !section->prefix || (span_is(title, "default") && strcmp(section->prefix, "profile ") == 0);
+    return (may_be_bare || span_skip(&title, section->prefix)) && span_is(title, section->name);
+}
+
 static int on_setting(void *context, const char *title, const char *key, const char *value)
 {
-    struct section *section = context;
-    struct span name = span_of(title);
-    if ((section->prefixed && !span_skip(&name, "profile ") && !span_is(name, "default")) ||
-        !span_is(name, section->name))
+    struct reading *reading = context;
+    struct section *section = reading->section;
+    if (!is_titled(section, span_of(title)) || !concerns_s3(reading, key, value))
         return true;
     section->found = true;
     for (size_t i = 0; *value && i < AWS_SETTING_COUNT; i++)
@@ -84,10 +121,28 @@ static int read_section(const struct profile *profile, const char *path_variable
     if (access(path, F_OK) != 0)
         return 0;
     pthread_once(&once, set_dialect);
-    int line = ini_parse(path, on_setting, section);
-    if (line < 0)
+    struct reading reading = {.section = section, .file = fopen(path, "re")};
+    if (!reading.file)
         return fail_errno(err, "%s", path);
+    int line = ini_parse_stream(next_line, &reading, on_setting, &reading);
+    fclose(reading.file);
     REQUIRE(!line, err, "%s: line %d is neither [PROFILE] nor KEY = VALUE", path, line);
+    return 0;
+}
+
+/* Without its "services", a profile for another store would send its token to Amazon. */
+static int read_config(const struct profile *profile, struct section *section, struct error *err)
+{
+    TRY(read_section(profile, "AWS_CONFIG_FILE", "~/.aws/config", section, err));
+    struct section services = {
+        .name = section->values[AWS_SERVICES], .prefix = "services ", .texts = section->texts};
+    if (!services.name)
+        return 0;
+    TRY(read_section(profile, "AWS_CONFIG_FILE", "~/.aws/config", &services, err));
+    REQUIRE(services.found, err, "the profile %s names [services %s], but there is no such section",
+            section->name, services.name);
+    if (services.values[AWS_ENDPOINT])
+        section->values[AWS_ENDPOINT] = services.values[AWS_ENDPOINT];
     return 0;
 }
 
@@ -135,8 +190,9 @@ static int read_profile(struct profile *profile, struct error *err)
 {
     __attribute__((cleanup(arena_free))) struct arena texts = {0};
     const char *name = variable("AWS_PROFILE") ? variable("AWS_PROFILE") : "default";
-    struct section places[] = {
-        {0}, {.name = name, .texts = &texts}, {.name = name, .prefixed = true, .texts = &texts}};
+    struct section places[] = {{0},
+                               {.name = name, .texts = &texts},
+                               {.name = name, .prefix = "profile ", .texts = &texts}};
     for (size_t i = 0; i < AWS_SETTING_COUNT; i++) {
         const char *first = variable(settings[i].variables[0]);
         places[0].values[i] = first ? first : variable(settings[i].variables[1]);
@@ -146,7 +202,7 @@ static int read_profile(struct profile *profile, struct error *err)
             "the name in AWS_PROFILE is over the limit of %d characters", LONGEST_NAME);
     TRY(read_section(profile, "AWS_SHARED_CREDENTIALS_FILE", "~/.aws/credentials", &places[1],
                      err));
-    TRY(read_section(profile, "AWS_CONFIG_FILE", "~/.aws/config", &places[2], err));
+    TRY(read_config(profile, &places[2], err));
     TRY(merge(profile, places, err));
     return check_identity(profile, name, places[1].found || places[2].found, err);
 }

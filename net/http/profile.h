@@ -12,6 +12,7 @@ enum aws_setting {
 
     AWS_REGION,
     AWS_ENDPOINT,
+    AWS_SERVICES, /* The name of a section that has an endpoint for each service. */
     AWS_CA_BUNDLE,
     AWS_ROLE, /* These three are ways to sign in that we lack. */
     AWS_SSO_SESSION,

@@ -14,8 +14,8 @@ static int accept_whole(void *context, const struct answer *answer, struct error
     if (answer->status != 200)
         return fail(err, EPROTO, "the server answers HTTP %ld when asked for the whole object",
                     answer->status);
-    if (download->pinned && strcmp(answer->validator.text, download->pinned->validator.text) != 0)
-        return fail_changed(err);
+    if (download->pinned)
+        TRY(answer_check_version(answer, download->pinned, err));
     download->size = 0;
     download->copy = filling_start(download->filling);
     return answer->total == NOT_SET ? 0 : filling_expect(download->filling, answer->total, err);
@@ -38,6 +38,9 @@ static int try_download(struct attempt *attempt, struct error *err)
     int result = route_get(download->route, request, attempt, &answer, err);
     attempt->made_headway = download->size > download->farthest;
     download->farthest = max_u64(download->farthest, download->size);
+    /* An answer without a length ends with its connection, also when that breaks. */
+    if (result == 0 && download->pinned && download->size < download->pinned->size)
+        return fail(err, ECONNRESET, "the server's answer ends before the object does");
     return result;
 }
 

@@ -3,6 +3,7 @@
 import contextlib
 import email.utils
 import itertools
+import mmap
 import os
 import threading
 import time
@@ -201,6 +202,37 @@ def test_a_broken_transfer_is_resumed(web, mount, big, content):
     assert server.sent < len(content) + MIB
 
 
+def test_a_reader_need_not_wait_for_the_rest_of_a_range(web, mount):
+    """A distant server is asked for several blocks at once. It holds back all but the first of one
+    such range until that has been read, with O_DIRECT, so that the kernel asks for no more."""
+    item = wire.dense(noise(64 * MIB), "w")
+    content, data, step = wire.container([item]), item.buffers[0], MIB // 4
+    start = content.index(data[:64])
+    chosen, withheld, was_read, outcomes = threading.Lock(), [], threading.Event(), []
+
+    def script(request):
+        first, end = request.span
+        if end - first < 2 * MIB or not chosen.acquire(blocking=False):
+            time.sleep(0 if chosen.locked() else 0.2)  # The distance.
+            return request.serve(content)
+        withheld.append(first)
+        request.serve(content, cut=MIB)
+        outcomes.append(was_read.wait(60))
+        request.send(content[first + MIB : end])
+
+    server = web(script)
+    mounted = mount(server.url, "timeout=600")
+    with (
+        open(os.open(mounted / "w.bin", os.O_RDONLY | os.O_DIRECT), "rb", buffering=0) as file,
+        mmap.mmap(-1, step) as piece,
+    ):
+        for offset in range(0, len(data), step):
+            assert file.readinto(piece) == step and piece[:] == data[offset : offset + step]
+            if withheld and start + offset >= withheld[0]:
+                was_read.set()
+    assert outcomes == [True] and server.sent < len(content) + MIB
+
+
 def test_a_slow_link_is_never_late(web, mount):
     """One request takes longer than the timeout."""
     item = wire.dense(noise(MIB - 8192), "w")
@@ -232,6 +264,10 @@ UNPINNED = {
     "nothing": ({"ETag": None}, "no strong ETag"),
     "weak": ({"ETag": 'W/"1"'}, "no strong ETag"),
     "this second": ({"ETag": None, "Last_Modified": LONG_AGO, "Date": LONG_AGO}, "no strong ETag"),
+    "two clocks": (
+        {"ETag": None, "Last_Modified": LONG_AGO, "Date": LONG_AGO.replace(":00 ", ":59 ")},
+        "no strong ETag",
+    ),
     "no size": ({"total": "*"}, "size"),
 }
 
@@ -250,6 +286,33 @@ def test_an_object_that_cannot_be_pinned_is_fetched_whole(kind, web, mount, big,
     mounted = mount(server.url)
     check_file(mounted / "big.bin", other.buffers[0])
     assert words in mounted.said and len(server.seen) == 3
+
+
+def test_a_whole_object_is_not_changed_by_trouble_on_the_way(web, mount, big, content):
+    """Without a length, an answer that breaks off looks complete."""
+    answers = [
+        (content, {}),
+        (b"<html>Log in</html>", {"ETag": None}),
+        (content, {"Content_Length": None, "cut": 3 * MIB}),
+        (content, {}),
+    ]
+
+    def script(request):
+        body, how = answers.pop(0)
+        request.reply(200, body, **{"ETag": '"1"'} | how)
+
+    check_file(mount(web(script).url) / "big.bin", big.buffers[0])
+    assert not answers
+
+
+@pytest.mark.parametrize(("etag", "downloads"), [('"1"', 1), (None, 2)])
+def test_a_whole_object_is_kept_if_it_has_a_version(etag, downloads, web, mount, big, content):
+    server = web(lambda request: request.reply(200, content, ETag=etag))
+    for _ in range(2):
+        mounted = mount(server.url)
+        check_file(mounted / "big.bin", big.buffers[0])
+        mounted.unmount()
+    assert [headers["Range"] for _, headers in server.seen].count(None) == downloads
 
 
 def test_a_whole_object_that_never_arrives(web, content):
@@ -287,6 +350,9 @@ QUIRKS = {
     "own ETag refused": lambda r, c, n: r.reply(412) if r.headers["If-Match"] else r.serve(c),
     "bare ETag": lambda r, c, n: r.serve(c, ETag="0x8D"),
     "aws-chunked": lambda r, c, n: r.serve(c, Content_Encoding="aws-chunked"),
+    "gzip unless declined": lambda r, c, n: r.serve(
+        c, Content_Encoding=None if r.headers["Accept-Encoding"] == "identity" else "gzip"
+    ),
     "empty encoding": lambda r, c, n: r.serve(c, Content_Encoding=""),
 }
 
@@ -327,6 +393,22 @@ def test_a_wait_is_obeyed(way, web):
     assert times[1] - times[0] > 0.99
     server.script, server.seen = lambda request: request.reply(503, **waits(600)[way]), []
     assert "past the timeout" in refusal(HURRAY, "ls", server.url) and len(server.seen) == 1
+
+
+def test_retry_after_outranks_a_quota(web):
+    def script(request):
+        if len(server.seen) > 1:
+            return request.serve(EMPTY)
+        request.reply(429, Retry_After=0, RateLimit='"day";r=0;t=600')
+
+    server = web(script)
+    hurray("ls", server.url)
+
+
+def test_a_scheme_in_capitals(web):
+    url = web(lambda request: request.reply(404)).url.replace("http", "HTTP")
+    said = refusal(HURRAY, "ls", f"{url}/m?sig=hunter2")
+    assert "HTTP 404" in said and "hunter2" not in said
 
 
 def test_a_spent_quota_binds_only_its_host(web):
@@ -388,6 +470,12 @@ QUERIES = {
     "Policy={0}&Signature={0}&Key-Pair-Id={0}": True,
     "x-goog-date={0}&x-goog-signature={0}": True,
     "sv={0}&se={0}&sp=r&sig={0}": True,
+    "X-Amz-S3session-Token={0}&X-Amz-Signature={0}": True,
+    "Expires={0}&Signature={0}&Key-Pair-Id={0}&Hash-Algorithm={0}": True,
+    "sv={0}&skdutid={0}&sduoid={0}&srh={0}&srq={0}&sig={0}": True,
+    "generation={0}&X-Goog-Signature=1": False,
+    "snapshot={0}&sv=1&sr=bs&sig=1": False,
+    "versionid={0}&sv=1&sr=bv&sig=1": False,
     "versionId={0}&X-Amz-Signature=1": False,
     "sp={0}": False,
 }

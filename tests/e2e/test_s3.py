@@ -66,6 +66,7 @@ def test_a_session_token_is_signed_and_stays_home(endpoint, web, keys, monkeypat
     assert (path, headers["x-amz-security-token"]) == ("/bucket/a%20b%2Bc/../d", "ticket")
     assert signer(headers) == ("tester", "eu-west-3")
     assert "x-amz-security-token" in headers["Authorization"]
+    assert "accept-encoding" not in headers["Authorization"]
     assert elsewhere.seen and not re.search("ticket|tester", str(elsewhere.seen[0][1]))
 
 
@@ -170,6 +171,35 @@ def test_the_endpoint_from_a_profile(web, save):
     save(f"[default]\nendpoint_url = {server.url}/".encode(), "aws-config")
     hurray("ls", OBJECT, env=os.environ | {"https_proxy": server.url})  # So that none goes astray.
     assert server.seen[0][0] == "/bucket/m.hry"
+
+
+ENDPOINTS = {
+    "services": "services = mine\nendpoint_url = {wrong}\n[services mine]\n"
+    "s3 =\n  endpoint_url = {right}\nsts =\n  endpoint_url = {wrong}",
+    "no S3 in services": "services = default\nendpoint_url = {right}\n[services default]\n"
+    "sts =\n  endpoint_url = {wrong}",
+    "before a block": "endpoint_url = {right}\ndynamodb =\n\n  endpoint_url = {wrong}",
+    "after a block": " dynamodb =\n  endpoint_url = {wrong}\n endpoint_url = {right}",
+    "in a block": "s3 =\n  endpoint_url = {right}",
+}
+
+
+@pytest.mark.parametrize("way", ENDPOINTS)
+def test_only_the_endpoint_for_s3_counts(way, web, save):
+    right, wrong = (web(lambda request: request.serve(EMPTY)) for _ in range(2))
+    text = ENDPOINTS[way].format(right=right.url, wrong=wrong.url)
+    save(f"[default]\n{text}".encode(), "aws-config")
+    hurray("ls", OBJECT, env=os.environ | {"https_proxy": wrong.url})
+    assert right.seen and not wrong.connections
+
+
+def test_settings_that_would_lead_astray(endpoint, save):
+    server = endpoint(lambda request: request.serve(EMPTY))
+    said = refusal(HURRAY, "ls", "s3://me:hunter2/x@bucket/m.hry", status=2)
+    assert "profile" in said and "hunter2" not in said
+    save(b"[default]\nservices = typo", "aws-config")
+    assert "[services typo]" in refusal(HURRAY, "ls", OBJECT)
+    assert not server.seen
 
 
 def process_output(name, **more):
