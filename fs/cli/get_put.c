@@ -5,6 +5,8 @@
 static int connect_first_operand(const struct arguments *arguments, struct peer **peer,
                                  struct error *err)
 {
+    if (arguments->location.open.cache.offline)
+        return fail(err, EINVAL, "get and put need their server, and cannot go with --offline");
     return peer_open(arguments->operands[0], &arguments->location.credentials,
                      arguments->location.open.timeout_ms, peer, err);
 }

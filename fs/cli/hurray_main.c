@@ -14,7 +14,7 @@ static const char help[] =
     "  ls SOURCE [--json]         show the tree, or one sidecar a line\n"
     "  verify SOURCE              check structure and buffer contents\n"
     "  pack INPUT... -o OUT       write a container from any sources, or from a copy of a\n"
-    "                             mounted tree; OUT may be -\n"
+    "                             mounted tree; OUT may be - or s3://BUCKET/KEY\n"
     "      --exclude GLOB         leave these files of a folder out\n"
     "      --stream               write a stream, which has no names or metadata\n"
     "      --zstd[=LEVEL]         compress, seekably\n"
@@ -180,8 +180,10 @@ int main(int argc, char **argv)
         return fputs(help, stdout) < 0;
     if (strcmp(name, "--version") == 0 || strcmp(name, "-V") == 0)
         return puts("hurray " HURRAYFS_VERSION) < 0;
+    char label[PATH_MAX]; /* It may be an address, with a secret in it. */
+    location_label(name, label);
     if (*name)
-        error_set(&err, EINVAL, "unknown command '%s'", name);
+        error_set(&err, EINVAL, "unknown command '%s'", label);
     else
         error_set(&err, EINVAL, "expected a command: ls, verify, pack, serve, get, put or cache");
     return usage_error(&err);

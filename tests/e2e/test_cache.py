@@ -261,6 +261,15 @@ def test_offline(origin, mount, big, tmp_path):
     assert origin.sent() == before
 
 
+def test_offline_from_a_read_only_disk(origin, mount, big, small_disk):
+    run("mount", "-o", "remount,size=64m", small_disk)
+    hurray("cache", "fetch", origin.url, "--cache-dir", small_disk)
+    run("mount", "-o", "remount,bind,ro", small_disk)
+    origin.stop()
+    mounted = mount(origin.url, "offline", f"cache_dir={small_disk}")
+    check_file(mounted / "big.bin", big.buffers[0])
+
+
 def test_offline_shows_the_whole_part_of_a_directory(serve, mount, save, big):
     for name in "read.hry", "ignored.hry", "deep/ignored.hry":
         save(wire.container([big]), f"root/{name}")
