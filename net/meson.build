@@ -8,6 +8,7 @@ net_needs = [
 net_lib = static_library(
     'net',
     files(
+        'client/catalog.c',
         'client/download.c',
         'client/whole.c',
         'client/get_put.c',

@@ -27,7 +27,7 @@ static double add_delivered(struct intake *intake, size_t size)
 static void hand_on(struct landing *landing)
 {
     struct arrival *arrival = (struct arrival *)landing;
-    if (!arrival->transfer.answered)
+    if (arrival->transfer.answered == 0)
         arrival->transfer.answered = seconds();
     while (arrival->handed_on < landing->size &&
            arrival->handed_on + run_next(arrival->run)->size <= landing->filled) {

@@ -19,7 +19,7 @@ void pace_note(struct pace *pace, const struct transfer *transfer)
     pace->speed = fmax((pace->delivered - transfer->delivered_before) / duration,
                        pace->speed * exp2(-age / SPEED_HALF_LIFE));
     pace->best = fmax(transfer->size / duration, pace->best * exp2(-age / BEST_HALF_LIFE));
-    pace->delay = pace->noted_at && age < FORGOTTEN_AFTER ? fmin(delay, pace->delay) : delay;
+    pace->delay = pace->noted_at > 0 && age < FORGOTTEN_AFTER ? fmin(delay, pace->delay) : delay;
     pace->noted_at = transfer->ended;
 }
 
@@ -30,13 +30,14 @@ static uint64_t clamp(double value, uint64_t lowest, uint64_t highest)
 
 struct stride pace_stride(const struct pace *pace, unsigned most_connections)
 {
-    if (!pace->noted_at)
+    if (pace->noted_at == 0)
         return DISK_STRIDE;
     double filling = 2 * pace->speed / pace->best + 1;
     double bearable = pace->speed * MOST_IN_FLIGHT / (double)MIB;
     uint64_t connections = clamp(fmin(filling, bearable), FEWEST_CONNECTIONS, most_connections);
-    double mebibytes = fmin(DELAYS_IN_A_REQUEST * pace->delay * pace->best / (double)MIB + 0.5,
-                            fmin(bearable, (double)(CACHE_WINDOW / MIB)) / (double)connections);
+    double mebibytes =
+        fmin(DELAYS_IN_A_REQUEST * pace->delay * pace->best / (double)MIB + 0.5,
+             fmin(bearable, (double)CACHE_WINDOW / (double)MIB) / (double)connections);
     uint64_t batch = MIB * clamp(mebibytes, 1, LONGEST_RUN);
     return (struct stride){
         clamp((double)((connections + 1) * batch), SMALLEST_WINDOW, CACHE_WINDOW), batch,

@@ -120,6 +120,8 @@ def test_a_server_offers_only_tensors_and_models(directory, mount, serve, save):
         (bert / name).symlink_to(target)
     write_folder(bert, {".key": b"private"})
     write_folder(directory / "shards", {"config.json": b"private", ONE: SHARDS[ONE]})
+    (directory / "dangling.hry").symlink_to("nowhere")
+    (directory / os.fsdecode(b"\xff.hry")).write_bytes(wire.container([GROUP]))
     server = serve(directory)
     assert b"private" not in hurray("pack", server.url, "-o", "-")
     assert sorted(os.listdir(mount(server.url) / "sub/bert" / VIEW)) == sorted(
@@ -134,7 +136,9 @@ def test_a_server_offers_only_tensors_and_models(directory, mount, serve, save):
     client.close()
     server.terminate()
     said = server.stderr.read()
-    assert all(name.encode() in said for name in [*links, "00002-of-00002"])
+    assert all(
+        name.encode() in said for name in [*links, "00002-of-00002", "dangling", "not UTF-8"]
+    )
 
 
 def test_a_served_cache_of_the_hub(mount, serve):

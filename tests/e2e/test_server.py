@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import resource
 import socket
 import struct
@@ -45,6 +46,19 @@ def test_every_item_of_a_stream_by_its_path(serve, save, connect, items):
             )
     for key in "", "0", "0000000", "000000/", "999999", ".hurray/other", ".hurray/range/x":
         assert refused(client.get, key).code == peer.UNKNOWN_TENSOR
+
+
+@pytest.mark.parametrize("kind", ["range", "checked"])
+def test_a_range_is_of_one_generation(kind, serve, save, connect, big):
+    source = save(content := wire.container([big]))
+    client = connect(serve(source))
+    catalog = client.get(".hurray/catalog")
+    assert catalog.endswith(peer.record(8, b""))
+    generation = re.search(rb"\x20\0([0-9a-f]{32})", catalog)[1].decode()
+    key = f".hurray/{kind}/{generation}/0/0/5/{3 << 20}/"
+    assert client.get(key).endswith(big.buffers[0][5:][: 3 << 20])
+    source.write_bytes(content[:-1])
+    assert refused(client.get, key).code == 0xF0
 
 
 def test_greeting_and_ping(server, connect):

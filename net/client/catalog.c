@@ -1,0 +1,182 @@
+#include "net/client/catalog.h"
+
+#include "codec/cache/cached.h"
+#include "codec/volume/kept.h"
+#include "codec/volume/kv.h"
+#include "net/client/ranges.h"
+
+enum { MAX_STEPS = 1 << 22 };
+
+void steps_free(struct bytes *steps)
+{
+    LIST_EACH(struct step, step, steps)
+        volume_close(step->volume);
+    bytes_free(steps);
+}
+
+void catalog_free(struct catalog *catalog)
+{
+    builder_free(catalog->builder);
+    steps_free(&catalog->steps);
+    bytes_free(&catalog->label);
+    bytes_free(&catalog->identity);
+    source_close(catalog->source);
+}
+
+int steps_add(struct bytes *steps, struct step step, struct error *err)
+{
+    LIST_ADD(steps, step);
+    if (steps->failed)
+        volume_close(step.volume);
+    return bytes_check(steps, err);
+}
+
+/* Gives the buffers since the last part an entry. With the server's address in its identity, no
+ * server can plant data in the cache of another. */
+static int end_part(struct catalog *catalog, struct error *err)
+{
+    TRY(bytes_check(&catalog->identity, err));
+    TRY(bytes_check(&catalog->label, err));
+    return cached_add_part(catalog->source, catalog->ranges->size - catalog->source->size,
+                           catalog->generation.size ? bytes_span(&catalog->identity) : span_of(""),
+                           (char *)catalog->label.data, err);
+}
+
+static int end_volume(struct catalog *catalog, struct error *err)
+{
+    AUTO(builder_free) struct builder *builder = TAKE(catalog->builder);
+    if (!builder)
+        return 0;
+    TRY(builder_finish(builder, err));
+    TRY(end_part(catalog, err));
+    struct extent all = {catalog->start, catalog->source->size - catalog->start};
+    struct step *step =
+        LIST_ITEMS(struct step, &catalog->steps) + LIST_COUNT(struct step, &catalog->steps) - 1;
+    if (catalog->offline && !cached_keep_whole(catalog->source, all)) {
+        builder_free(TAKE(builder));
+        volume_close(TAKE(step->volume));
+    }
+    return 0;
+}
+
+static int begin_volume(struct catalog *catalog, struct cursor in, struct error *err)
+{
+    struct span generation = cursor_counted(&in, 2);
+    int64_t modified = (int64_t)cursor_number(&in, 8);
+    struct span path = in.rest;
+    struct volume *volume;
+    REQUIRE(!in.overrun && generation.size <= 64 && in.rest.size < PATH_MAX, err,
+            "a volume record is malformed");
+    TRY(end_volume(catalog, err));
+    TRY(ranges_add_volume(catalog->ranges, generation, in.rest, err));
+    catalog->start = catalog->source->size;
+    catalog->generation = generation;
+    catalog->label.size = catalog->identity.size = catalog->numbered = 0;
+    catalog->has_attachments = false;
+    span_split(&path, '/'); /* An id starts with its kind. */
+    peer_address(catalog->peer, path, &catalog->label);
+    peer_address(catalog->peer, span_of(""), &catalog->identity);
+
+    TRY(volume_new(&volume, err));
+    volume->modified = modified;
+    TRY(steps_add(&catalog->steps, (struct step){RECORD_VOLUME, .volume = volume}, err));
+    return builder_new(volume, catalog->rules, &catalog->builder, err);
+}
+
+static int add_item(struct catalog *catalog, struct cursor in, struct error *err)
+{
+    struct new_item item = {.name = cursor_counted(&in, 2), .data_offset = catalog->ranges->size};
+    const struct descriptor *d = &catalog->builder->descriptor;
+    REQUIRE(!in.overrun, err, "an item record is malformed");
+    item.descriptor = in.rest;
+    TRY(builder_add(catalog->builder, &item, err));
+    for (unsigned i = 0; i < d->buffer_count; i++)
+        TRY(ranges_add_buffer(catalog->ranges, catalog->numbered, i, d->buffers[i].size, err));
+    catalog->numbered++;
+    return 0;
+}
+
+/* They are buffers only in the listing of a directory. So they have an entry of their own, and the
+ * items have the same one in any listing. */
+static int begin_attachments(struct catalog *catalog, struct error *err)
+{
+    TRY(end_part(catalog, err));
+    bytes_printf(&catalog->label, " (attachments)");
+    catalog->has_attachments = true;
+    return 0;
+}
+
+static int add_attachment(struct catalog *catalog, struct cursor in, struct error *err)
+{
+    struct kept file = {cursor_counted(&in, 2), KEPT_FILE, .whole = true};
+    file.bytes = (struct extent){catalog->ranges->size, cursor_number(&in, 8)};
+    REQUIRE(!in.overrun, err, "an attachment record is malformed");
+    if (!catalog->has_attachments)
+        TRY(begin_attachments(catalog, err));
+    TRY(ranges_add_buffer(catalog->ranges, catalog->numbered, 0, file.bytes.size, err));
+    catalog->numbered++;
+    return kept_path_is_safe(file.path) ? kept_add(catalog->builder->volume, file, NULL, err) : 0;
+}
+
+static int add_kv(struct volume *volume, struct span section, struct error *err)
+{
+    TRY(kv_validate(section, err));
+    return volume_set_kv(volume, section, err);
+}
+
+static int add_about(struct volume *volume, struct cursor in, struct error *err)
+{
+    uint64_t format = cursor_number(&in, 1);
+    volume->format = format <= FORMAT_FOLDER ? (enum volume_format)format : FORMAT_FOREIGN;
+    return in.rest.size ? add_kv(volume, in.rest, err) : 0;
+}
+
+static int add_record(struct catalog *catalog, uint64_t type, struct span content,
+                      struct error *err)
+{
+    struct cursor in = {content, false};
+    if (type == RECORD_CHECKED)
+        ranges_use_checked(catalog->ranges);
+    if (!type || type > RECORD_ATTACHMENT)
+        return 0; /* The rest are from a newer server. */
+    REQUIRE(LIST_COUNT(struct step, &catalog->steps) < MAX_STEPS, err,
+            "there are more volumes and folders than the limit of %d", MAX_STEPS);
+    if (type == RECORD_VOLUME)
+        return begin_volume(catalog, in, err);
+    if (type == RECORD_FOLDER || type == RECORD_FOLDER_END) {
+        TRY(end_volume(catalog, err));
+        return steps_add(&catalog->steps, (struct step){(enum record_type)type, content, NULL},
+                         err);
+    }
+    REQUIRE(catalog->builder, err, "a record has no volume");
+    if (type == RECORD_ITEM || type == RECORD_ATTACHMENT)
+        return (type == RECORD_ITEM ? add_item : add_attachment)(catalog, in, err);
+    return type == RECORD_KV ? add_kv(catalog->builder->volume, content, err)
+                             : add_about(catalog->builder->volume, in, err);
+}
+
+static int add_records(struct catalog *catalog, struct span records, struct error *err)
+{
+    for (struct cursor in = {records, false}; in.rest.size;) {
+        uint64_t type = cursor_number(&in, 1);
+        struct span content = cursor_counted(&in, 4);
+        REQUIRE(!in.overrun, err, "a record is cut short");
+        TRY(add_record(catalog, type, content, err));
+        if (type == RECORD_VOLUME || type == RECORD_ITEM || type == RECORD_ATTACHMENT)
+            record_put(&catalog->identity, (enum record_type)type, NULL, content);
+    }
+    return end_volume(catalog, err);
+}
+
+int catalog_read(struct peer **peer, struct span records, const struct open_options *options,
+                 struct catalog *out, struct error *err)
+{
+    *out =
+        (struct catalog){.rules = options->rules, .offline = options->cache.offline, .peer = *peer};
+    TRY(ranges_new(peer, &out->ranges, err));
+    out->source = out->ranges;
+    TRY(cached_wrap(&out->source, &options->cache, options->timeout_ms, err));
+    if (add_records(out, records, err) != 0)
+        return fail_within(err, "the server's catalog");
+    return cached_settle(out->source, err);
+}
