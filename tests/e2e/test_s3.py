@@ -387,8 +387,8 @@ def test_a_huge_upload_has_larger_parts_and_can_be_interrupted(endpoint, keys, s
         (part_size,) = {int(headers["Content-Length"]) for _, headers in server.seen[1:]}
         assert size / 10_000 < part_size < size / 5_000
         assert memory_of(packer.pid) < part_size
-        packer.send_signal(signal.SIGINT)
-        assert packer.wait(60) == -signal.SIGINT
+        packer.terminate()
+        assert packer.wait(60) == -signal.SIGTERM
     finally:
         over.set()
     assert uploads.aborted and uploads.stored is None
