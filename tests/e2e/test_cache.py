@@ -191,6 +191,8 @@ def test_killed_processes_and_eviction_never_cost_a_right_byte(serve, mount, spa
         save(wire.container([item]), f"root/{number}.hry")
     url, rng = serve("root").url, random.Random(0)
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    # `verify` may be killed as it exits, and a leak check that loses its process complains.
+    doomed = os.environ | {"LSAN_OPTIONS": "detect_leaks=0"}
 
     def check(mounted):
         for number in random.Random(mounted.path.name).sample(range(3), 3):
@@ -199,7 +201,7 @@ def test_killed_processes_and_eviction_never_cost_a_right_byte(serve, mount, spa
 
     for _ in range(6):
         victim = mount(url, "cache_size=40M", "preload")
-        others = [spawn(HURRAY, "verify", url, "--cache-size=40M", **quiet)]
+        others = [spawn(HURRAY, "verify", url, "--cache-size=40M", env=doomed, **quiet)]
         survivors = [mount(url, "cache_size=40M") for _ in range(2)]
         with ThreadPoolExecutor() as pool:
             checks = [pool.submit(check, mounted) for mounted in survivors]
