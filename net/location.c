@@ -15,6 +15,8 @@ void location_label(const char *location, char label[PATH_MAX])
 {
     if (is_http_url(location))
         http_label(location, label);
+    else if (is_level3_url(location))
+        endpoint_label(location, label);
     else
         snprintf(label, PATH_MAX, "%s", location);
 }

@@ -81,6 +81,15 @@ int endpoint_parse(const char *url, struct endpoint *out, struct error *err)
     return out->unix_socket ? anchor_socket(out, err) : 0;
 }
 
+void endpoint_label(const char *url, char label[PATH_MAX])
+{
+    struct endpoint endpoint;
+    struct error ignored;
+    if (strchr(url, '@') && endpoint_parse(url, &endpoint, &ignored) != 0)
+        url = "the address"; /* Nothing says where a password ends. */
+    snprintf(label, PATH_MAX, "%.*s", (int)strcspn(url, "?#"), url);
+}
+
 /* Makes a Unix socket look like the one result of a name lookup. */
 struct addresses {
     struct addrinfo *first, *resolved;

@@ -16,6 +16,8 @@ bool is_level3_url(const char *text);
 /* hurray://HOST[:PORT][/PATH], hurrays://... or hurray+unix://PATH. A relative PATH starts at
  * the working directory of now. */
 int endpoint_parse(const char *url, struct endpoint *out, struct error *err);
+/* Copies a Level 3 address without what may be secret in it: a query, or a password. */
+void endpoint_label(const char *url, char label[PATH_MAX]);
 
 /* Both give non-blocking sockets. A peer that cannot be reached is ECONNRESET or ETIMEDOUT. */
 int endpoint_connect(const struct endpoint *endpoint, uint64_t timeout_ms, int *fd,

@@ -3,6 +3,7 @@
 import itertools
 import os
 import struct
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from tests.support import peer, wire
 from tests.support.harness import (
     HURRAY,
     MIB,
+    MOUNT,
     check_tree,
     check_values,
     hurray,
@@ -138,3 +140,24 @@ def test_an_item_that_changed_before_it_was_fetched_again(mount):
         with pytest.raises(OSError):
             (mounted / ".views/npy/a.npy").read_bytes()
         assert "changed" in mounted.status()["errors"][0]["message"]
+
+
+@pytest.mark.parametrize("scheme", ["hurray", "hurrays"])
+@pytest.mark.parametrize("password", ["hunter2", "a/b@hunter2", "hunter2?#"])
+def test_a_password_in_an_address_is_refused_and_not_shown(scheme, password, fuse, save, tmp_path):
+    url = f"{scheme}://me:{password}@127.0.0.1:1/model?token=hunter2"
+    for command, status in [
+        ([MOUNT, url, tmp_path], 32),
+        ([HURRAY, "ls", url], 2),
+        ([HURRAY, "get", url, "key", "-o", "out"], 2),
+        ([HURRAY, "serve", save(wire.stream([TENSOR])), "--listen", url], 2),
+        ([HURRAY, url], 2),
+    ]:
+        said = refusal(*command, status=status)
+        assert "address" in said and "hunter2" not in said
+
+
+def test_a_query_is_not_shown(mount):
+    with peer.Server({}) as server:
+        mounted = mount(f"{server.url}/me@work?token=hunter2")
+        assert f"{server.url}/me@work {mounted.path} " in Path("/proc/self/mounts").read_text()
