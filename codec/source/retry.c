@@ -6,14 +6,9 @@ enum { FIRST_PAUSE_MS = 20, LONGEST_PAUSE_MS = 1000 };
  * a moment each, or one read(2) would wait for several timeouts. */
 enum { AFTERMATH_MS = 3000, AFTERMATH_TIMEOUT_MS = 1000 };
 
-static uint64_t silence_within(uint64_t timeout)
+struct attempt attempt_within(uint64_t timeout_ms, void *context)
 {
-    return max_u64(timeout / 3, 1000);
-}
-
-uint64_t retry_silence_ms(const struct retry *retry)
-{
-    return silence_within(retry->timeout_ms);
+    return (struct attempt){context, max_u64(timeout_ms / 3, 1000), .timeout_ms = timeout_ms};
 }
 
 void retry_hold(struct retry *retry, uint64_t duration_ms)
@@ -43,7 +38,7 @@ static int attempt_until(struct retry *retry, uint64_t timeout,
 {
     uint64_t deadline = 0;
     for (uint64_t pause = FIRST_PAUSE_MS;; pause = min_u64(2 * pause, LONGEST_PAUSE_MS)) {
-        struct attempt attempt = {.context = context, .silence_ms = silence_within(timeout)};
+        struct attempt attempt = attempt_within(timeout, context);
         TRY(await_release(retry, deadline ? deadline : clock_ms() + retry->timeout_ms, err));
         if (run(&attempt, err) == 0)
             return 0;
@@ -55,7 +50,7 @@ static int attempt_until(struct retry *retry, uint64_t timeout,
             pause = FIRST_PAUSE_MS;
         }
         TRY(wait_ms(pause, err));
-        if (clock_ms() >= deadline && !attempt.made_headway) {
+        if (attempt.timeout_spent || (clock_ms() >= deadline && !attempt.made_headway)) {
             err->code = ETIMEDOUT;
             return fail_within(err, "gave up after the timeout");
         }

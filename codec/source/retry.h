@@ -16,11 +16,13 @@ struct retry {
 
 struct attempt {
     void *context;
-    uint64_t silence_ms; /* How long to put up with a peer that sends nothing. */
+    uint64_t silence_ms; /* How long to put up with a peer that sends nothing, */
+    uint64_t timeout_ms; /* and with one that only shows that it is alive. */
 
     /* What an attempt that fails may report. */
-    bool made_headway; /* It got something that the next one need not ask for again. */
-    bool peer_is_busy; /* The link works, and the same question may get a better answer. */
+    bool made_headway;  /* It got something that the next one need not ask for again. */
+    bool peer_is_busy;  /* The link works, and the same question may get a better answer. */
+    bool timeout_spent; /* No time is left for another. */
 };
 
 /* Repeats `run` while it fails with ECONNRESET or ETIMEDOUT, or finds the peer busy. Time running
@@ -29,6 +31,5 @@ int retry_run(struct retry *retry, int (*run)(struct attempt *, struct error *),
               struct error *err);
 /* Starts no attempt on any thread for so long. One that cannot wait for that fails at once. */
 void retry_hold(struct retry *retry, uint64_t duration_ms);
-/* An attempt's `silence_ms` while all is well. */
-uint64_t retry_silence_ms(const struct retry *retry);
+struct attempt attempt_within(uint64_t timeout_ms, void *context);
 int retry_describe(struct retry *retry, json_t *status, struct error *err);

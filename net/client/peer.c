@@ -10,16 +10,28 @@ uint32_t client_new_streams(struct connection *c, uint32_t count)
     return c->next_stream - count;
 }
 
+/* Messages that carry nothing keep a slow server from being taken for a dead link, but they bring
+ * the answer no nearer. */
+static int skip_signs_of_life(struct connection *c, struct header *header, struct error *err)
+{
+    uint64_t deadline = size_add(clock_ms(), max_u64(c->attempt->timeout_ms, c->silence_ms));
+    while (clock_ms() < deadline) {
+        TRY(message_read_header(c, header, err));
+        if (header->type == PING)
+            TRY(message_answer_ping(c, header, err));
+        else if (header->type == PONG || is_empty_frame(header))
+            TRY(connection_read(c, NULL, header->size, err));
+        else
+            return 0;
+    }
+    c->attempt->timeout_spent = true;
+    return fail(err, ETIMEDOUT, "the server is alive, but does not answer");
+}
+
 int client_next(struct connection *c, uint32_t first_stream, uint32_t count, struct header *header,
                 struct error *err)
 {
-    for (;;) {
-        TRY(message_read_header(c, header, err));
-        if (header->type != PING && header->type != PONG)
-            break;
-        TRY(header->type == PING ? message_answer_ping(c, header, err)
-                                 : connection_read(c, NULL, header->size, err));
-    }
+    TRY(skip_signs_of_life(c, header, err));
     if (header->type == ERROR_MESSAGE) {
         AUTO_BYTES struct bytes payload = {0};
         TRY(message_read_payload(c, header, &payload, err));
@@ -104,13 +116,14 @@ static void complain(struct connection *c, const struct error *problem)
         connection_linger(c);
 }
 
-static int connect_peer(struct peer *peer, uint64_t silence, struct connection **out,
+static int connect_peer(struct peer *peer, struct attempt *attempt, struct connection **out,
                         struct error *err)
 {
     AUTO(connection_free) struct connection *c = NULL;
     int fd;
-    TRY(endpoint_connect(&peer->endpoint, silence, &fd, err));
-    TRY(connection_new(fd, peer->tls, peer->endpoint.host, silence, &c, err));
+    TRY(endpoint_connect(&peer->endpoint, attempt->silence_ms, &fd, err));
+    TRY(connection_new(fd, peer->tls, peer->endpoint.host, attempt->silence_ms, &c, err));
+    c->attempt = attempt;
     if (greet(c, err) != 0) {
         complain(c, err);
         return fail_within(err, "no Level 3 greeting");
@@ -158,10 +171,9 @@ static int converse(struct connection *c, struct attempt *attempt, struct error 
 {
     const struct call *call = attempt->context;
     c->silence_ms = attempt->silence_ms;
-    c->made_headway = false;
+    c->attempt = attempt;
     if (!call->run || call->run(c, call->context, err) == 0)
         return 0;
-    attempt->made_headway = c->made_headway;
     complain(c, err);
     return -1;
 }
@@ -171,7 +183,7 @@ static int attempt(struct attempt *attempt, struct error *err)
     const struct call *call = attempt->context;
     AUTO(connection_free) struct connection *c = NULL;
     TRY(take_turn(call->peer, attempt->silence_ms, &c, err));
-    int result = c ? 0 : connect_peer(call->peer, attempt->silence_ms, &c, err);
+    int result = c ? 0 : connect_peer(call->peer, attempt, &c, err);
     if (result == 0)
         result = converse(c, attempt, err);
     end_turn(call->peer, result == 0 && !c->torn ? TAKE(c) : NULL,
@@ -206,8 +218,8 @@ int peer_open(const char *url, const struct credentials *credentials, uint64_t t
     else if (credentials->psk_file || credentials->cert || credentials->ca)
         return fail(err, EINVAL, "keys and certificates need a hurrays:// address");
 
-    struct call greeting = {.peer = peer};
-    TRY(attempt(&(struct attempt){&greeting, .silence_ms = retry_silence_ms(&peer->retry)}, err));
+    struct attempt greeting = attempt_within(timeout_ms, &(struct call){.peer = peer});
+    TRY(attempt(&greeting, err));
     *out = TAKE(peer);
     return 0;
 }

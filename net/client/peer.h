@@ -27,9 +27,8 @@ void peer_close(struct peer *peer);
 DEFINE_AUTO(peer_close)
 
 /* Runs an exchange on a connection of its own, again on another if the link fails. An exchange that
- * leaves an answer unread sets the connection's `torn`, and one that need not start
- * over its `made_headway`. If the server breaks the protocol, it is
- * sent an ERROR. */
+ * leaves an answer unread sets the connection's `torn`, and one that need not start over tells the
+ * connection's `attempt`. If the server breaks the protocol, it is sent an ERROR. */
 typedef int exchange(struct connection *c, void *context, struct error *err);
 int peer_call(struct peer *peer, exchange *run, void *context, struct error *err);
 

@@ -77,7 +77,7 @@ static int request_piece(struct connection *c, uint32_t stream, const struct rea
 
 static void pass_on(struct connection *c, struct landing *landing, size_t filled)
 {
-    c->made_headway |= filled > landing->filled;
+    c->attempt->made_headway |= filled > landing->filled;
     landing_advance(landing, filled);
 }
 

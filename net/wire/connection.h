@@ -2,7 +2,7 @@
  * and a broken link ECONNRESET. One thread uses it at a time. */
 #pragma once
 
-#include "codec/source/source.h"
+#include "codec/source/retry.h"
 #include "net/wire/tls.h"
 
 struct connection {
@@ -13,7 +13,7 @@ struct connection {
     uint32_t next_stream;
     bool torn;                  /* Our last message stops short, so no other can follow it. */
     bool copies;                /* Files are read and checked before they are sent. */
-    bool made_headway;          /* For a client's `struct attempt`. */
+    struct attempt *attempt;    /* A client's, while it uses the connection. */
     _Atomic uint64_t active_at; /* When a message last went through whole. */
 
     size_t in_start, in_end, out_size;

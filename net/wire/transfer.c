@@ -89,6 +89,11 @@ int data_write_item(struct connection *c, uint32_t stream, const struct volume *
     return data_write(c, stream, buffers, item->buffer_count, err);
 }
 
+bool is_empty_frame(const struct header *header)
+{
+    return header->type == TENSOR_DATA && header->size == OFFSET_SIZE;
+}
+
 int inflow_accept(struct connection *c, const struct header *header, struct inflow *inflow,
                   struct extent *frame, struct error *err)
 {

@@ -25,6 +25,8 @@ int data_write(struct connection *c, uint32_t stream, const struct slice *ranges
 int data_write_item(struct connection *c, uint32_t stream, const struct volume *volume,
                     const struct item *item, struct error *err);
 
+bool is_empty_frame(const struct header *header);
+
 struct inflow {
     uint64_t size, received;
 };

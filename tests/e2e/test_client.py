@@ -1,8 +1,10 @@
 """Our client, against a server that was written from the specification."""
 
 import itertools
+import math
 import os
 import struct
+import time
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,7 @@ from tests.support.harness import (
 
 ROWS = np.arange(4000, dtype=np.int32).reshape(40, 100)
 TENSOR = wire.dense(ROWS)
+PING = peer.message(peer.PING, 0)
 
 
 def test_get_and_put(items, save):
@@ -97,6 +100,45 @@ def test_a_server_that_lies_gets_an_error_and_harms_nothing(words):
         assert words in refusal(HURRAY, "get", server.url, "k", "-o", "out")
         assert wait_until(lambda: server.complaints)[0] in (peer.INVALID, peer.TOO_LARGE)
     assert not os.path.exists("out")
+
+
+def again_and_again(message, seconds=math.inf):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end:
+        yield message
+        time.sleep(0.02)
+
+
+@pytest.mark.parametrize(
+    ("kind", "payload"),
+    [(peer.PING, b"?"), (peer.PONG, b"!"), (peer.DATA, bytes(8))],
+    ids=["ping", "pong", "empty frame"],
+)
+def test_signs_of_life_do_not_outlast_the_timeout(kind, payload):
+    def answer(stream):
+        yield messages(stream)[0]
+        yield from again_and_again(peer.message(kind, stream, payload))
+
+    with peer.Server({"k": answer}) as server:
+        said = refusal(HURRAY, "get", server.url, "k", "-o", "out", "--timeout", "6")
+    assert "does not answer" in said and server.requests == ["k"] and not os.path.exists("out")
+
+
+def test_pings_in_place_of_a_greeting():
+    with peer.Server({}, before_greeting=lambda: again_and_again(PING)) as server:
+        assert "does not answer" in refusal(HURRAY, "ls", server.url, "--timeout", "6")
+
+
+def test_a_server_that_pings_may_take_longer_than_a_silent_one():
+    """Silence would end the attempt after a third of the timeout."""
+
+    def answer(stream):
+        yield from again_and_again(PING, seconds=7)
+        yield from messages(stream)
+
+    with peer.Server({"k": answer}) as server:
+        assert hurray("get", server.url, "k", "-o", "-", "--timeout", "18") == wire.stream([TENSOR])
+    assert server.requests == ["k"]
 
 
 def test_items_appear_on_lookup(mount, big):

@@ -78,6 +78,10 @@ class Link:
     def send(self, kind, stream, payload=b""):
         self.socket.sendall(message(kind, stream, payload))
 
+    def send_all(self, pieces):
+        for piece in [pieces] if isinstance(pieces, bytes) else pieces:
+            self.socket.sendall(piece)
+
     def receive(self):
         header = self.file.read(12)
         if len(header) < 12:
@@ -135,6 +139,7 @@ class Handler(socketserver.BaseRequestHandler):
     def handle(self):
         with contextlib.closing(Link(self.request)) as link, contextlib.suppress(EOFError, OSError):
             stream, _ = link.expect(CLIENT_HELLO)
+            link.send_all(self.server.before_greeting())
             link.send(SERVER_HELLO, stream, hello(self.server.limit))
             while True:
                 self.answer(link, *link.receive())
@@ -155,20 +160,19 @@ class Handler(socketserver.BaseRequestHandler):
         else:
             server.requests.append(key.decode())
             link.send(PING, 99, b"there?")
-            link.socket.sendall(
-                item(stream) if callable(item) else item_messages(stream, item, 50000)
-            )
+            link.send_all(item(stream) if callable(item) else item_messages(stream, item, 50000))
 
 
 class Server(socketserver.ThreadingTCPServer):
-    """`items` maps a key to an item, or to a function from a stream id to the bytes to send."""
+    """`items` maps a key to an item, or to a function from a stream id to the bytes to send,
+    which it may yield in pieces."""
 
     daemon_threads = True
     request_queue_size = 128
 
-    def __init__(self, items, limit=1 << 20):
+    def __init__(self, items, limit=1 << 20, before_greeting=bytes):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.items, self.limit = items, limit
+        self.items, self.limit, self.before_greeting = items, limit, before_greeting
         self.requests, self.complaints, self.pongs, self.received = [], [], [], []
         self.url = f"hurray://127.0.0.1:{self.server_address[1]}"
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
