@@ -180,3 +180,16 @@ int source_pour(struct source *source, uint64_t size, uint64_t offset,
     }
     return 0;
 }
+
+static int write_piece(void *context, struct span piece, struct error *err)
+{
+    struct file_position *position = context;
+    TRY(write_at(position->fd, piece, position->offset, err));
+    position->offset += piece.size;
+    return 0;
+}
+
+struct consumer consumer_into_file(struct file_position *position)
+{
+    return (struct consumer){.take = write_piece, .context = position};
+}

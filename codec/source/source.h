@@ -117,5 +117,13 @@ struct consumer {
     void *context;
 };
 
+struct file_position {
+    int fd;
+    uint64_t offset;
+};
+
+/* Writes from a position onward, and moves it along. */
+struct consumer consumer_into_file(struct file_position *position);
+
 int source_pour(struct source *source, uint64_t size, uint64_t offset,
                 const struct consumer *consumer, struct error *err);

@@ -15,30 +15,24 @@ struct lane {
 
 struct reception {
     struct download *download;
-    struct consumer copy;         /* For a filling. */
-    uint64_t awaited, unfinished; /* Tensors that are still to be announced, and to be ended. */
+    struct consumer output;
+    struct file_position position; /* Unused by a filling, whose pieces come in order. */
+    uint64_t awaited, unfinished;  /* Tensors that are still to be announced, and to be ended. */
     uint32_t shards;
     uint8_t shard_layout;
     struct lane lanes[MAX_SHARDS];
     struct descriptor d;
-    uint8_t piece[64 * KIB];
 };
 
-/* Without shards, the pieces come in order. */
-static int put(const struct reception *r, struct span piece, uint64_t offset, struct error *err)
-{
-    return r->download->filling ? r->copy.take(r->copy.context, piece, err)
-                                : write_at(r->download->fd, piece, offset, err);
-}
-
-static int append_descriptor(const struct reception *r, struct span descriptor, struct error *err)
+static int append_descriptor(struct reception *r, struct span descriptor, struct error *err)
 {
     struct download *download = r->download;
     PROTOCOL_RULE(download->descriptors.size < MAX_DESCRIPTORS_SIZE, err,
                   "the item's descriptors are over the limit of 1 GiB");
     bytes_put(&download->descriptors, descriptor);
     TRY(bytes_check(&download->descriptors, err));
-    TRY(put(r, descriptor, download->size, err));
+    r->position.offset = download->size;
+    TRY(r->output.take(r->output.context, descriptor, err));
     download->size += descriptor.size;
     return 0;
 }
@@ -101,12 +95,8 @@ static int take_message(struct connection *c, struct reception *r, uint32_t lane
     TRY(inflow_accept(c, header, &lane->inflow, &frame, err));
     lane->open = header->type != TENSOR_DATA_END;
     r->unfinished -= !lane->open;
-    for (uint64_t done = 0, size; done < frame.size; done += size) {
-        size = min_u64(frame.size - done, sizeof r->piece);
-        TRY(connection_read(c, r->piece, size, err));
-        TRY(put(r, span_at(r->piece, size), lane->data_offset + frame.offset + done, err));
-    }
-    return 0;
+    r->position.offset = lane->data_offset + frame.offset;
+    return connection_pour(c, frame.size, &r->output, err);
 }
 
 static int receive_item(struct connection *c, void *context, struct error *err)
@@ -118,9 +108,10 @@ static int receive_item(struct connection *c, void *context, struct error *err)
     r->awaited = r->shards = 1;
     download->size = download->descriptors.size = 0;
     download->sharded = download->complete = false;
-    if (download->filling)
-        r->copy = filling_start(download->filling);
-    else if (ftruncate(download->fd, 0) != 0)
+    r->position.fd = download->fd;
+    r->output =
+        download->filling ? filling_start(download->filling) : consumer_into_file(&r->position);
+    if (!download->filling && ftruncate(download->fd, 0) != 0)
         return fail_errno(err, "cannot write");
 
     uint32_t lanes = download->request.flags & PARALLEL_OK ? MAX_SHARDS : 1;

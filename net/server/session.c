@@ -101,9 +101,12 @@ static int take_data(struct session *s, const struct header *header, struct erro
         return 0;
     }
     TRY(inflow_accept(s->c, header, &upload->inflow, &frame, err));
-    if (header->type == TENSOR_DATA)
-        return connection_read_to_file(s->c, frame.size, upload->output.fd,
-                                       upload->size - upload->inflow.size + frame.offset, err);
+    if (header->type == TENSOR_DATA) {
+        uint64_t start = upload->size - upload->inflow.size + frame.offset;
+        struct file_position position = {upload->output.fd, start};
+        struct consumer file = consumer_into_file(&position);
+        return connection_pour(s->c, frame.size, &file, err);
+    }
     TRY(upload_end_tensor(upload, &published, err));
     if (published)
         upload_free(TAKE(*slot));

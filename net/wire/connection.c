@@ -7,9 +7,7 @@
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 
-#include "codec/base/io.h"
-
-#define FILE_PIECE (64 * KIB)
+#define POURED_PIECE (64 * KIB)
 #define LINGER_MS 500
 
 int connection_new(int fd, struct tls *tls, const char *host, uint64_t silence_ms,
@@ -136,16 +134,15 @@ int connection_read(struct connection *c, void *out, size_t size, struct error *
     return 0;
 }
 
-int connection_read_to_file(struct connection *c, uint64_t size, int fd, uint64_t offset,
-                            struct error *err)
+int connection_pour(struct connection *c, uint64_t size, const struct consumer *consumer,
+                    struct error *err)
 {
-    uint8_t piece[FILE_PIECE];
+    uint8_t piece[POURED_PIECE];
     int result = 0;
     for (uint64_t done = 0, moved; done < size; done += moved) {
         moved = min_u64(size - done, sizeof piece);
         TRY(connection_read(c, piece, moved, err));
-        /* After a failed write the rest is still read, so that the next message can be found. */
-        result = result ? result : write_at(fd, span_at(piece, moved), offset + done, err);
+        result = result ? result : consumer->take(consumer->context, span_at(piece, moved), err);
     }
     return result;
 }

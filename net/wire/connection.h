@@ -28,8 +28,9 @@ DEFINE_AUTO(connection_free)
 
 /* Sends what is buffered before it waits. `out` may be NULL, to skip bytes. */
 int connection_read(struct connection *c, void *out, size_t size, struct error *err);
-int connection_read_to_file(struct connection *c, uint64_t size, int fd, uint64_t offset,
-                            struct error *err);
+/* Reads all `size` bytes even if the consumer fails, so that the next message can be found. */
+int connection_pour(struct connection *c, uint64_t size, const struct consumer *consumer,
+                    struct error *err);
 int connection_write(struct connection *c, struct span data, struct error *err);
 /* Uses sendfile(2) where it can, unless the connection `copies`. */
 int connection_write_range(struct connection *c, struct source *source, uint64_t size,
