@@ -13,10 +13,7 @@ struct copy {
     struct cache_entry entry;
     atomic_bool complete; /* It has been, once. Until then nothing on the disk is believed. */
     struct bytes digests; /* Of each block, if this process made it complete. */
-
-    pthread_mutex_t mutex;
-    pthread_cond_t filled;
-    bool is_filling;
+    pthread_mutex_t refill_mutex;
 };
 
 struct filling {
@@ -108,30 +105,19 @@ static bool restore(struct copy *copy, struct block *block)
     return copy->complete && entry_read(&copy->entry, block->data, block->size, block->entry.key);
 }
 
-static int begin_refill(struct copy *copy, struct error *err)
+static void unpin(struct cache_entry *entry)
 {
-    LOCK(&copy->mutex);
-    while (copy->is_filling)
-        TRY(wait_signal(&copy->filled, &copy->mutex, err));
-    copy->is_filling = true;
-    entry_pin(&copy->entry, true);
-    return 0;
+    entry_pin(entry, false);
 }
 
-static void end_refill(struct copy *copy)
-{
-    LOCK(&copy->mutex);
-    entry_pin(&copy->entry, false);
-    copy->is_filling = false;
-    pthread_cond_broadcast(&copy->filled);
-}
-
-DEFINE_AUTO(end_refill)
+DEFINE_AUTO(unpin)
 
 static int refill(struct copy *copy, struct block *block, struct error *err)
 {
-    TRY(begin_refill(copy, err));
-    AUTO(end_refill) struct copy *refilling = copy;
+    TRY(wait_lock(&copy->refill_mutex, UINT64_MAX, err));
+    AUTO(pthread_mutex_unlock) pthread_mutex_t *held = &copy->refill_mutex;
+    AUTO(unpin) struct cache_entry *pinned = &copy->entry;
+    entry_pin(pinned, true);
     if (restore(copy, block))
         return 0;
     TRY(fill(copy, err));
@@ -217,8 +203,7 @@ int copy_open(const struct copy_setup *setup, struct producer producer, struct s
     }
     AUTO(source_close) struct source *source = &copy->base.source;
     block_source_init(&copy->base, &copy_kind, 0);
-    pthread_mutex_init(&copy->mutex, NULL);
-    pthread_cond_init(&copy->filled, NULL);
+    pthread_mutex_init(&copy->refill_mutex, NULL);
     copy->base.stride = DISK_STRIDE;
     copy->producer = producer;
     TRY(cache_folder_open(setup->options, &folder, err));
