@@ -63,6 +63,7 @@ static bool is_stored(const struct cached *cached, struct part *part, const stru
            entry_has(&part->entry, block->size, offset_in(part, block));
 }
 
+/* Looks before it allocates: a block that has to wait for a transfer must hold no memory. */
 static bool restore(const struct cached *cached, struct part *part, struct block *block)
 {
     struct error ignored; /* A fetch will meet it too. */

@@ -31,10 +31,14 @@ struct file_name {
     char text[NAME_MAX + 32];
 };
 
-static uint64_t checksum(const char *name, uint64_t page, struct span data)
+static uint64_t seed_of(const char *name)
 {
-    uint64_t sum =
-        XXH3_64bits_withSeed(data.data, data.size, XXH3_64bits(name, strlen(name)) + page);
+    return XXH3_64bits(name, strlen(name));
+}
+
+static uint64_t checksum(uint64_t seed, struct span data)
+{
+    uint64_t sum = XXH3_64bits_withSeed(data.data, data.size, seed);
     return sum ? sum : 1;
 }
 
@@ -42,11 +46,11 @@ static struct sums sums_of(const struct cache_entry *entry, uint8_t *const *part
                            uint64_t offset)
 {
     struct sums sums = {0};
+    uint64_t seed = seed_of(entry->name.text);
     for (size_t at = 0; at < size; at += CACHE_PAGE) {
         struct span page = {parts[at / CACHE_BLOCK] + at % CACHE_BLOCK,
                             min_u64(CACHE_PAGE, size - at)};
-        sums.of_page[at / CACHE_PAGE] =
-            checksum(entry->name.text, (offset + at) / CACHE_PAGE, page);
+        sums.of_page[at / CACHE_PAGE] = checksum(seed + (offset + at) / CACHE_PAGE, page);
     }
     return sums;
 }
@@ -174,7 +178,7 @@ static int write_about(struct cache_entry *entry, struct ledger *ledger, struct 
     bytes_put(&content, note);
     TRY(bytes_check(&content, err));
     store_le(content.data,
-             checksum(entry->name.text, 0, span_at(content.data + 8, content.size - 8)), 8);
+             checksum(seed_of(entry->name.text), span_at(content.data + 8, content.size - 8)), 8);
 
     TRY(ledger_charge(ledger, SECTOR + round_up(content.size, SECTOR), entry->may_exceed, err));
     if (mkdirat(entry->folder->fd, entry->name.text, 0700) != 0 && errno != EEXIST)
@@ -205,7 +209,7 @@ bool about_read(const struct cache_folder *folder, const char *name, struct byte
         return false;
     struct cursor in = {bytes_span(content), false};
     uint64_t sum = cursor_number(&in, 8);
-    bool sound = sum == checksum(name, 0, in.rest);
+    bool sound = sum == checksum(seed_of(name), in.rest);
     out->size = cursor_number(&in, 8);
     out->label = cursor_counted(&in, 2);
     out->note = in.rest;

@@ -169,6 +169,7 @@ int http_open(const char *location, const struct open_options *options,
     http->source.concurrency = MAX_CONNECTIONS;
     http->source.overread = 64 * KIB;
     TRY(route_open(&http->route, location, credentials, options->timeout_ms, err));
+    out->address = http->route.target.address;
     TRY(retry_run(&http->route.target.retry, make_contact, http, err));
     http->source.size = http->version.size;
     out->file.advice = http->obstacle;

@@ -8,7 +8,8 @@
 
 struct http_object {
     struct opened file;
-    bool has_version; /* One by which a later process can know it again. */
+    struct short_text address; /* As from http_address(). */
+    bool has_version;          /* One by which a later process can know it again. */
     /* NULL if the source can fetch ranges. If not, it is only the context of this. */
     int (*produce)(void *context, struct filling *, struct error *);
 };

@@ -40,19 +40,23 @@ static int open_online(const char *location, const char *label, const struct ope
                         : put_cache_before(&out->file, out->file.source->size, label, options, err);
 }
 
-static int remember(struct span address, const struct opened *file,
-                    const struct cache_options *options, struct error *err)
+static int remember(const struct http_object *object, const struct cache_options *options,
+                    struct error *err)
 {
+    const struct opened *file = &object->file;
     struct note note = {file->version, file->source->size, file->modified};
-    return offline_remember(options, address, span_at(&note, sizeof note), err);
+    return offline_remember(options, span_of(object->address.text), span_at(&note, sizeof note),
+                            err);
 }
 
-static int open_offline(struct span address, const char *label, const struct open_options *options,
+static int open_offline(const char *location, const char *label, const struct open_options *options,
                         struct opened *out, struct error *err)
 {
     AUTO_BYTES struct bytes stored = {0};
+    struct short_text address;
     struct note note;
-    TRY(offline_recall(&options->cache, address, &stored, err));
+    TRY(http_address(location, &address, err));
+    TRY(offline_recall(&options->cache, span_of(address.text), &stored, err));
     if (stored.size != sizeof note)
         return fail_not_cached(err);
     memcpy(&note, stored.data, sizeof note);
@@ -72,16 +76,13 @@ int http_read_volume(const char *location, const struct open_options *options,
 {
     __attribute__((cleanup(object_free))) struct http_object object = {.file = OPENED_NONE};
     AUTO(volume_close) struct volume *volume = NULL;
-    struct short_text address;
     char label[PATH_MAX];
     http_label(location, label);
-    TRY(http_address(location, &address, err));
-    TRY(options->cache.offline
-            ? open_offline(span_of(address.text), label, options, &object.file, err)
-            : open_online(location, label, options, credentials, &object, err));
+    TRY(options->cache.offline ? open_offline(location, label, options, &object.file, err)
+                               : open_online(location, label, options, credentials, &object, err));
     TRY(volume_read(&object.file, span_of(path_basename(label)), options, &volume, err));
     if (object.has_version)
-        TRY(remember(span_of(address.text), &object.file, &options->cache, err));
+        TRY(remember(&object, &options->cache, err));
     if (!object.produce)
         TRY(cached_settle(object.file.source, err));
     *out = TAKE(volume);
