@@ -1,6 +1,7 @@
 #include "codec/cache/behind.h"
 
 #include "codec/base/workers.h"
+#include "codec/cache/room.h"
 
 #define BACKLOG (32 * MIB)
 #define SHORTEST_REST_MS 1000
@@ -42,11 +43,12 @@ struct batch {
     size_t count, size;
 };
 
-static struct job *follower_of(const struct job *before)
+static struct job *follower_of(const struct job *before, size_t size_so_far)
 {
     uint64_t offset = before->offset + CACHE_BLOCK;
-    bool is_roomy = before->entry->folder->limit >= 16 * CACHE_CHUNK; /* Or it might not fit. */
-    struct job *job = is_roomy && offset % CACHE_CHUNK ? TAILQ_FIRST(&queue) : NULL;
+    if (offset % CACHE_CHUNK == 0 || size_so_far + CACHE_BLOCK > cache_step(before->entry->folder))
+        return NULL;
+    struct job *job = TAILQ_FIRST(&queue);
     while (job && (job->entry != before->entry || job->offset != offset))
         job = TAILQ_NEXT(job, link);
     return job;
@@ -55,7 +57,7 @@ static struct job *follower_of(const struct job *before)
 static struct batch take_batch(void)
 {
     struct batch batch = {0};
-    for (struct job *job = TAILQ_FIRST(&queue); job; job = follower_of(job)) {
+    for (struct job *job = TAILQ_FIRST(&queue); job; job = follower_of(job, batch.size)) {
         TAILQ_REMOVE(&queue, job, link);
         batch.parts[batch.count] = job->block->data;
         batch.jobs[batch.count++] = job;

@@ -8,6 +8,7 @@
 
 #define DEFAULT_LIMIT (64 * GIB)
 #define MOST_LEFT_FREE (4 * GIB)
+#define STEPS 16
 #define LOCK_PATIENCE_MS 10000
 #define UNKNOWN UINT64_MAX
 /* An entry without chunks is a note of what an address held. It is small, and has to outlast the
@@ -56,6 +57,11 @@ uint64_t cache_limit(struct cache_folder *folder)
     if (!folder->limit)
         folder->limit = min_u64(DEFAULT_LIMIT, disk_of(folder, bytes_in_use(folder)).room / 2);
     return folder->limit;
+}
+
+uint64_t cache_step(struct cache_folder *folder)
+{
+    return cache_limit(folder) / STEPS;
 }
 
 int cache_check_limit(uint64_t size, uint64_t limit, struct error *err)
@@ -149,7 +155,7 @@ static int make_room(struct ledger *ledger, uint64_t size, struct error *err)
     TRY(recount(ledger, &inventory, err));
     uint64_t most = min_u64(cache_limit(ledger->folder), disk_allows(ledger->folder, ledger->used));
     return ledger->used + size > most
-               ? evict(ledger, &inventory, most - min_u64(most, most / 16 + size), err)
+               ? evict(ledger, &inventory, most - min_u64(most, most / STEPS + size), err)
                : 0;
 }
 
@@ -158,7 +164,7 @@ int ledger_charge(struct ledger *ledger, uint64_t size, bool may_exceed, struct 
     struct cache_folder *folder = ledger->folder;
     uint64_t limit = cache_limit(folder);
     if (ledger->used + size > min_u64(limit, disk_allows(folder, ledger->used)) ||
-        folder->added > limit / 16) {
+        folder->added > cache_step(folder)) {
         TRY(make_room(ledger, size, err));
         TRY(check_disk(folder, ledger->used, ledger->used + size, err));
     }

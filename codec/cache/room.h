@@ -23,6 +23,8 @@ int ledger_prune(struct ledger *ledger, uint64_t *freed, struct error *err);
 
 /* The default is worked out when it is first needed. */
 uint64_t cache_limit(struct cache_folder *folder);
+/* The share of the limit by which room is made and counted. A larger write may find none. */
+uint64_t cache_step(struct cache_folder *folder);
 /* Fails with ENOSPC and advice if `size` is over `limit`. */
 int cache_check_limit(uint64_t size, uint64_t limit, struct error *err);
 /* The same if it would not fit the cache or its disk, even with all else evicted. */
