@@ -115,6 +115,21 @@ static int read_kv(struct container *c, struct extent kv, struct extent index, s
     return 0;
 }
 
+/* The trailer of containers that were joined, as by cat, describes the last one alone. Its sections
+ * then end too soon, by just the distance to that one's header. */
+static int check_not_joined(const struct container *c, uint64_t sections_end, struct error *err)
+{
+    enum { PADDING = DESCRIPTOR_ALIGNMENT - 1, MAGIC_SIZE = sizeof CONTAINER_MAGIC - 1 };
+    uint8_t near[PADDING + MAGIC_SIZE];
+    uint64_t trailer = c->source->size - CONTAINER_TRAILER_SIZE;
+    if (!range_fits(sections_end, CONTAINER_HEADER_SIZE + CONTAINER_TRAILER_SIZE, trailer))
+        return 0;
+    TRY(source_read(c->source, near, sizeof near, trailer - sections_end - PADDING, err));
+    REQUIRE(!memmem(near, sizeof near, CONTAINER_MAGIC, MAGIC_SIZE), err,
+            "several containers are joined in this file; merge them with hurray pack instead");
+    return 0;
+}
+
 static int read_sections(struct container *c, struct error *err)
 {
     uint8_t trailer[CONTAINER_TRAILER_SIZE];
@@ -133,6 +148,7 @@ static int read_sections(struct container *c, struct error *err)
     TRY(expect(c, zeros || c->minor, "a reserved byte of the trailer is not zero", err));
 
     TRY(check_section(c, "index", index, MAX_INDEX_SIZE, err));
+    TRY(check_not_joined(c, max_u64(index.offset + index.size, size_add(kv.offset, kv.size)), err));
     TRY(source_append(c->source, index.size, index.offset, &c->index, err));
     if (c->flags & CONTAINER_HAS_CRC)
         TRY(expect(c, crc == crc32c(0, bytes_span(&c->index)),

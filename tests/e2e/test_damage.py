@@ -48,6 +48,9 @@ DAMAGED = {
     "gap": wire.stream([partition(half(0))]),
     "overlap": wire.stream([partition(half(0), half(3))]),
     "no trailer": CONTAINER[:-1],
+    "several containers are joined": CONTAINER * 2,
+    "joined in this file": wire.container([]) + CONTAINER,
+    "merge them with hurray pack": NO_CRC * 2 + wire.container(TWO[:1], crc=False),
     "no room for a header": CONTAINER[:70],
     "container version 2": patched(CONTAINER, 8, b"\2"),
     "reserved file flag": patched(CONTAINER, 12, b"\x0c"),
@@ -73,6 +76,11 @@ def test_a_damaged_source_is_refused(words, fuse, save, tmp_path):
     line = refusal(MOUNT, source, tmp_path, status=32)
     assert words in line and str(source) in line and not is_mounted(tmp_path)
     assert words in run(HURRAY, "verify", source, status=1).stderr.decode()
+
+
+def test_unused_room_before_the_trailer_is_no_fault(save):
+    roomy = CONTAINER[:-40] + bytes(5000) + CONTAINER[-40:]
+    assert hurray("ls", save(roomy)) == hurray("ls", save(CONTAINER))
 
 
 def test_what_is_no_file_is_refused(fuse, tmp_path):
