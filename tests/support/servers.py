@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 from tests.support.harness import ROOT, is_listening, reserve_port, wait_until
 
@@ -56,6 +57,13 @@ def s3_put(endpoint, path, file=None):
     wait_until(lambda: subprocess.run(command, capture_output=True).stdout in done, 200)
 
 
+def remove_sockets(ports):
+    """SeaweedFS makes one for most of its ports, in a place that cannot be chosen."""
+    for port in ports:
+        for path in Path("/tmp").glob(f"seaweedfs-*-{port}.sock"):
+            path.unlink()
+
+
 @contextlib.contextmanager
 def s3(folder):
     """SeaweedFS, which checks signatures, with a bucket named "models". Yields its endpoint."""
@@ -85,6 +93,7 @@ def s3(folder):
         ]
         command += [flag for flag in extras if flag.split("=")[0] in offered]
         command += [f"-{part}={port}" for part, port in ports.items()]
+        stack.callback(remove_sockets, ports.values())
         stack.enter_context(running(command, folder, ports["s3.port"]))
         endpoint = f"http://127.0.0.1:{ports['s3.port']}"
         s3_put(endpoint, "models")
