@@ -10,6 +10,13 @@
 
 #define LONGEST_OUTPUT (64 * KIB)
 
+/* A group can be ended whole, but only ours may ask for a password at our terminal. */
+static short group_flag(void)
+{
+    AUTO(close) int terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    return terminal < 0 ? POSIX_SPAWN_SETPGROUP : 0;
+}
+
 /* The child gets none of our descriptors but standard error, and none of our ways with signals. */
 static int start(const char *command, const char *folder, int output, pid_t *child,
                  struct error *err)
@@ -24,7 +31,8 @@ static int start(const char *command, const char *folder, int output, pid_t *chi
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setsigmask(&attributes, &none);
     posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+    posix_spawnattr_setflags(
+        &attributes, (short)(POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF | group_flag()));
     posix_spawn_file_actions_init(&actions);
     bool prepared =
         !posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO) &&
@@ -77,7 +85,7 @@ int command_output(const char *command, const char *folder, uint64_t deadline, s
     close(ends[1]);
     TRY(result);
     if (read_output(output, deadline, out, err) || await_exit(child, deadline, &status, err)) {
-        kill(child, SIGKILL);
+        kill(getpgid(child) == child ? -child : child, SIGKILL);
         waitpid(child, NULL, 0);
         return -1;
     }

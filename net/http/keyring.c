@@ -124,7 +124,8 @@ static int renew_if_due(struct keyring *keyring, uint64_t deadline, struct error
 int keyring_get(struct keyring *keyring, uint64_t deadline, struct keys *out, struct error *err)
 {
     const struct keys *keys = &keyring->keys;
-    TRY(wait_lock(&keyring->mutex, deadline, err));
+    if (wait_lock(&keyring->mutex, deadline, err) != 0)
+        return fail_within(err, "waiting for new keys from credential_process");
     AUTO(pthread_mutex_unlock) pthread_mutex_t *held = &keyring->mutex;
     TRY(renew_if_due(keyring, deadline, err));
     if (has_expired(keyring) && keyring->failure.code)

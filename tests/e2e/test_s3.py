@@ -1,5 +1,6 @@
 """S3: its errors, regions, keys and uploads, on a scripted store and on a real one."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -248,22 +249,34 @@ def test_keys_that_are_refused_are_read_again(way, endpoint, mount, save, big):
     check_file(mounted / "big.bin", big.buffers[0])
 
 
-def test_a_failed_renewal_is_told_and_passes(endpoint, mount, save, big):
+def can_read(path, offset):
+    with contextlib.suppress(OSError):
+        return read_at(path, offset, 10)
+
+
+@pytest.mark.parametrize("hangs", [False, True], ids=["fails", "hangs"])
+def test_a_failed_renewal_is_told_and_passes(hangs, endpoint, mount, save, big):
     content = wire.container([big])
     endpoint(lambda request: request.serve(content))
     save(b"[default]\ncredential_process = cat output", "aws-config")
     save(process_output("old", Expiration="2020-01-01T00:00:00Z").encode(), "output")
     mounted = mount(OBJECT, "timeout=2")
     Path("output").unlink()
+    if hangs:
+        os.mkfifo("output")
+        os.link("output", "pipe")
     second = int(time.time())
     wait_until(lambda: time.time() > second + 1.1)
     with pytest.raises(OSError):
         read_at(mounted / "big.bin", 20 * MIB, 10)
-    assert "expired: credential_process" in mounted.status()["errors"][0]["message"]
-    save(process_output("new").encode(), "output")
-    second = int(time.time())
-    wait_until(lambda: time.time() > second + 1.1)
+    words = "credential_process: no answer in time" if hangs else "expired: credential_process"
+    assert words in mounted.status()["errors"][0]["message"]
+    save(process_output("new").encode()).rename("output")
+    wait_until(lambda: can_read(mounted / "big.bin", 20 * MIB))
     check_file(mounted / "big.bin", big.buffers[0])
+    if hangs:
+        with pytest.raises(OSError, match="No such device"):  # No `cat` still waits on it.
+            os.close(os.open("pipe", os.O_WRONLY | os.O_NONBLOCK))
 
 
 @pytest.mark.parametrize(
