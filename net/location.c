@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "codec/place/directory.h"
+#include "codec/place/path.h"
 #include "net/client/remote.h"
 #include "net/http/volume.h"
 
@@ -21,35 +21,78 @@ void location_label(const char *location, char label[PATH_MAX])
         snprintf(label, PATH_MAX, "%s", location);
 }
 
-static int read_level3(const char *url, const struct location_options *options, struct volume **out,
-                       struct error *err)
+static int connect_lease(struct tracker *tracker, struct error *err)
 {
     AUTO(peer_close) struct peer *peer = NULL;
-    AUTO(volume_close) struct volume *volume = NULL;
-    TRY(options->open.cache.offline
-            ? peer_new(url, &peer, err)
-            : peer_open(url, &options->credentials, options->open.timeout_ms, &peer, err));
-    if (listing_fetch(&peer, &options->open, &volume, err) != 0) {
-        if (!peer || err->code != ENOENT)
+    const struct location_options *options = tracker->options;
+    TRY(options->open.cache.offline ? peer_new(tracker->location, &peer, err)
+                                    : peer_open(tracker->location, &options->credentials,
+                                                options->open.timeout_ms, &peer, err));
+    return lease_new(peer, &tracker->lease, err);
+}
+
+static int read_level3(struct tracker *tracker, bool may_lag, struct volume **out,
+                       struct error *err)
+{
+    const struct location_options *options = tracker->options;
+    if (!tracker->lease)
+        TRY(connect_lease(tracker, err));
+    if (listing_fetch(tracker->lease, &options->open, tracker->latest, may_lag, out, err) != 0) {
+        if (tracker->latest || err->code != ENOENT)
             return -1;
-        TRY(volume_new(&volume, err));
-        TRY(whole_read_volume(volume, &peer, &options->open, options->keys, err));
+        if (options->open.follow)
+            return fail(err, EOPNOTSUPP, "this server has no listing, and so cannot be followed");
+        TRY(volume_new(out, err));
+        TRY(whole_read_volume(*out, tracker->lease->peer, &options->open, options->keys, err));
     }
-    volume->format = FORMAT_REMOTE;
-    volume->format_name = "remote";
-    *out = TAKE(volume);
+    if (*out != tracker->latest) {
+        (*out)->format = FORMAT_REMOTE;
+        (*out)->format_name = "remote";
+    }
     return 0;
+}
+
+/* The caller closes `*out` in any case. */
+static int read_location(struct tracker *tracker, bool may_lag, struct volume **out,
+                         struct error *err)
+{
+    const struct location_options *options = tracker->options;
+    if (is_http_url(tracker->location))
+        return http_read_volume(tracker->location, &options->open, &options->credentials, out, err);
+    if (is_level3_url(tracker->location))
+        return read_level3(tracker, may_lag, out, err);
+    return volume_open_path(tracker->location, &options->open, &tracker->place, tracker->latest,
+                            out, err);
+}
+
+int tracker_update(struct tracker *tracker, bool may_lag, struct error *err)
+{
+    AUTO(volume_close) struct volume *volume = NULL;
+    const struct cache_options *cache = &tracker->options->open.cache;
+    if (cache->offline && !cache_is_trusted(cache))
+        return fail(err, EINVAL, "verify checks the origin, so it cannot go with offline");
+    if (tracker->latest && tracker->latest->feed)
+        return 0;
+    TRY(read_location(tracker, may_lag, &volume, err));
+    volume_close(tracker->latest);
+    tracker->latest = TAKE(volume);
+    return 0;
+}
+
+void tracker_free(struct tracker *tracker)
+{
+    volume_close(TAKE(tracker->latest));
+    place_close(TAKE(tracker->place));
+    lease_close(TAKE(tracker->lease));
 }
 
 int location_open(const char *location, const struct location_options *options, struct volume **out,
                   struct error *err)
 {
-    if (options->open.cache.offline && !cache_is_trusted(&options->open.cache))
-        return fail(err, EINVAL, "verify checks the origin, so it cannot go with offline");
-    if (is_http_url(location))
-        return http_read_volume(location, &options->open, &options->credentials, out, err);
-    return is_level3_url(location) ? read_level3(location, options, out, err)
-                                   : volume_open_path(location, &options->open, out, err);
+    AUTO_TRACKER struct tracker tracker = {location, .options = options};
+    TRY(tracker_update(&tracker, false, err));
+    *out = TAKE(tracker.latest);
+    return 0;
 }
 
 int location_open_flat(const char *location, const struct location_options *options,

@@ -21,3 +21,20 @@ int location_open(const char *location, const struct location_options *options, 
 /* The same, with every source of a directory read; see volume_flatten(). */
 int location_open_flat(const char *location, const struct location_options *options,
                        struct volume **out, struct error *err);
+
+/* A location that is looked at again and again. For one thread at a time. */
+struct tracker {
+    const char *location; /* Both are borrowed. */
+    const struct location_options *options;
+    struct volume *latest;
+    struct place *place; /* Of a local folder. */
+    struct lease *lease; /* Of a Level 3 server. */
+};
+
+#define AUTO_TRACKER __attribute__((cleanup(tracker_free)))
+
+void tracker_free(struct tracker *tracker);
+/* Makes `latest` what is there now. That shares what has not changed with the volume before it, and
+ * stays the same one if nothing has, or if it is a live stream. With `may_lag`, what was there
+ * a moment ago will do. */
+int tracker_update(struct tracker *tracker, bool may_lag, struct error *err);

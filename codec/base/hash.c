@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <sys/random.h>
 #include <time.h>
+#include <xxhash.h>
 
 uint32_t crc32c_portable(uint32_t crc, struct span data)
 {
@@ -79,9 +80,7 @@ uint64_t hash_number(uint64_t seed, uint64_t value)
 
 uint64_t hash_span(uint64_t seed, struct span data)
 {
-    for (size_t at = 0; at < data.size; at += 8)
-        seed = hash_number(seed, load_le(data.data + at, min_u64(8, data.size - at)));
-    return hash_number(seed, data.size);
+    return XXH3_64bits_withSeed(data.data, data.size, seed);
 }
 
 struct table_slot {
@@ -181,6 +180,20 @@ void map_remove(struct map *map, struct map_entry *entry)
         link = &(*link)->next;
     *link = entry->next;
     map->count--;
+}
+
+void map_sweep(struct map *map, bool (*leaves)(void *record, void *context), void *context)
+{
+    for (size_t i = 0; i < map->capacity; i++)
+        for (struct map_entry **link = &map->buckets[i], *entry; (entry = *link);) {
+            struct map_entry *next = entry->next;
+            if (leaves(entry, context)) {
+                *link = next;
+                map->count--;
+            } else {
+                link = &entry->next;
+            }
+        }
 }
 
 void map_free(struct map *map, void (*destroy)(void *record))

@@ -47,5 +47,7 @@ struct map {
 void *map_find(const struct map *map, uint64_t key);
 int map_add(struct map *map, struct map_entry *entry, struct error *err);
 void map_remove(struct map *map, struct map_entry *entry);
+/* Takes out each record for which `leaves` returns true. That may free the record. */
+void map_sweep(struct map *map, bool (*leaves)(void *record, void *context), void *context);
 /* Calls `destroy` on every record, unless it is NULL. */
 void map_free(struct map *map, void (*destroy)(void *record));

@@ -50,7 +50,7 @@ int output_open(struct output *output, const char *path, unsigned mode, struct e
     return 0;
 }
 
-static int sync_folder(const char *path, struct error *err)
+int sync_folder_of(const char *path, struct error *err)
 {
     char folder[PATH_MAX];
     folder_of(path, folder);
@@ -74,7 +74,7 @@ int output_commit(struct output *output, bool durable, struct error *err)
     if (rename(output->temporary, output->path) != 0)
         return fail_errno(err, "cannot create %s", output->path);
     output->temporary[0] = '\0';
-    return durable ? sync_folder(output->path, err) : 0;
+    return durable ? sync_folder_of(output->path, err) : 0;
 }
 
 void output_close(struct output *output)

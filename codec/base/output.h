@@ -24,3 +24,6 @@ int output_open(struct output *output, const char *path, unsigned mode, struct e
 int output_commit(struct output *output, bool durable, struct error *err);
 /* Discards whatever was not committed. */
 void output_close(struct output *output);
+
+/* Puts the names in the folder that holds `path` on the disk. */
+int sync_folder_of(const char *path, struct error *err);

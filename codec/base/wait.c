@@ -74,27 +74,32 @@ int wait_ms(uint64_t duration, struct error *err)
     return -1;
 }
 
-static struct timespec end_of_slice(void)
+static struct timespec time_after(uint64_t duration)
 {
     struct timespec until;
     clock_gettime(CLOCK_REALTIME, &until);
-    until.tv_nsec += SLICE_MS * 1000000L;
-    until.tv_sec += until.tv_nsec / 1000000000;
+    until.tv_nsec += (long)(duration % 1000) * 1000000;
+    until.tv_sec += (time_t)(duration / 1000) + until.tv_nsec / 1000000000;
     until.tv_nsec %= 1000000000;
     return until;
 }
 
+void wait_signal_for(pthread_cond_t *condition, pthread_mutex_t *mutex, uint64_t duration)
+{
+    struct timespec until = time_after(duration);
+    pthread_cond_timedwait(condition, mutex, &until);
+}
+
 int wait_signal(pthread_cond_t *condition, pthread_mutex_t *mutex, struct error *err)
 {
-    struct timespec until = end_of_slice();
-    pthread_cond_timedwait(condition, mutex, &until);
+    wait_signal_for(condition, mutex, SLICE_MS);
     return interrupt_check(err);
 }
 
 int wait_lock(pthread_mutex_t *mutex, uint64_t deadline, struct error *err)
 {
     for (;;) {
-        struct timespec until = end_of_slice();
+        struct timespec until = time_after(SLICE_MS);
         if (pthread_mutex_timedlock(mutex, &until) == 0)
             return 0;
         TRY(interrupt_check(err));

@@ -29,6 +29,8 @@ int wait_fd(int fd, short events, uint64_t deadline, struct error *err);
 int wait_ms(uint64_t duration, struct error *err);
 /* Waits for a signal or a tenth of a second, so the caller loops on its own condition. */
 int wait_signal(pthread_cond_t *condition, pthread_mutex_t *mutex, struct error *err);
+/* Waits for a signal or for so many milliseconds. Only a signal interrupts this. */
+void wait_signal_for(pthread_cond_t *condition, pthread_mutex_t *mutex, uint64_t duration);
 /* Locks a mutex whose holder may itself be waiting. Fails with ETIMEDOUT at `deadline`. */
 int wait_lock(pthread_mutex_t *mutex, uint64_t deadline, struct error *err);
 

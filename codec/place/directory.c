@@ -1,15 +1,10 @@
 #include "codec/place/directory.h"
 
-#include <sys/stat.h>
-
 #include "codec/place/folder.h"
-#include "codec/place/local.h"
-#include "codec/place/survey.h"
 #include "codec/place/weights.h"
 #include "codec/volume/kept.h"
 
 enum { AS_FOLDER, AS_TENSORS, AS_BYTES };
-enum { LARGEST_BARE_MODEL = 4096 }; /* Entries. */
 
 struct directory {
     struct opener opener;
@@ -17,18 +12,26 @@ struct directory {
     char path[];
 };
 
-static int directory_read(struct place *place, const char *folder,
-                          const struct place_listing *listing, struct volume **out,
-                          struct error *err);
+int model_read(struct place *place, const char *folder, struct volume *before, struct volume **out,
+               struct error *err)
+{
+    struct stamp now;
+    if (!before || before->format != FORMAT_FOLDER || folder_stamp(place, folder, &now, err) != 0 ||
+        !volume_is_current(before, now))
+        return folder_read(place, folder, out, err);
+    *out = volume_share(before);
+    return 0;
+}
 
-static int open_folder(struct place *place, const char *path, struct volume **out,
-                       struct error *err)
+static int open_folder(struct place *place, const char *path, struct volume *before,
+                       struct volume **out, struct error *err)
 {
     AUTO_PLACE_LISTING struct place_listing listing = PLACE_LISTING_NONE;
+    listing.stamped = before;
     TRY(place_list(place, path, &listing, err));
     if (!is_model_folder(place, path, &listing))
-        return directory_read(place, path, &listing, out, err);
-    return folder_read(place, path, &listing, out, err) ? fail_within(err, "%s", path) : 0;
+        return directory_read(place, path, &listing, before, out, err);
+    return model_read(place, path, before, out, err) ? fail_within(err, "%s", path) : 0;
 }
 
 static int hold_bytes(const struct opened *file, struct span name, struct volume **out,
@@ -38,143 +41,163 @@ static int hold_bytes(const struct opened *file, struct span name, struct volume
     TRY(volume_new(&volume, err));
     volume->was_folder = true;
     volume->modified = file->modified;
+    volume->stamp = file->stamp;
     TRY(volume_add_origin(volume, file->origin, err));
     TRY(kept_add_plain(volume, name, file->source, err));
     *out = TAKE(volume);
     return 0;
 }
 
-static int open_link(struct opener *opener, struct span name, unsigned how, struct volume **out,
+static const char *name_of(const struct link *link)
+{
+    return (const char *)link->name.data;
+}
+
+static int open_link(struct opener *opener, const struct link *link, struct volume **out,
                      struct error *err)
 {
     const struct directory *directory = (struct directory *)opener;
     AUTO_OPENED struct opened file = OPENED_NONE;
     char path[PATH_MAX];
-    TRY(path_format(path, err, "%s%s%.*s", directory->path, *directory->path ? "/" : "",
-                    SPAN_FORMAT(name)));
-    if (how == AS_FOLDER)
-        return open_folder(directory->place, path, out, err);
+    TRY(path_join(path, directory->path, name_of(link), err));
+    if (link->how == AS_FOLDER)
+        return open_folder(directory->place, path, NULL, out, err);
     TRY(place_open(directory->place, path, &file, err));
-    if (how == AS_BYTES)
-        return hold_bytes(&file, name, out, err);
-    return volume_read(&file, name, &directory->place->options, out, err)
+    if (link->how == AS_BYTES)
+        return hold_bytes(&file, link->name, out, err);
+    return volume_read(&file, link->name, &directory->place->options, out, err)
                ? fail_within(err, "%s", path)
                : 0;
 }
 
-static void directory_close(struct opener *opener)
+static void directory_free(struct opener *opener)
 {
     place_close(((struct directory *)opener)->place);
     free(opener);
 }
 
-static int add_entry(struct builder *builder, struct place *place, const char *folder,
+struct reading {
+    struct directory *directory;
+    const struct place_listing *listing;
+    struct link *(*carried)[2]; /* For each entry: its links that go on, as tensors and as bytes. */
+    bool is_later;              /* There is an earlier volume, */
+    bool has_changed;           /* and not all of its links go on as they are. */
+};
+
+static void reading_free(struct reading *r)
+{
+    for (size_t i = 0; r->carried && i < LIST_COUNT(struct place_entry, &r->listing->entries);
+         i++) {
+        link_close(r->carried[i][0]);
+        link_close(r->carried[i][1]);
+    }
+    free(r->carried);
+    if (r->directory)
+        opener_close(&r->directory->opener);
+}
+
+static struct link **carried_for(const struct reading *r, const struct place_entry *entry,
+                                 unsigned how)
+{
+    return &r->carried[entry - LIST_ITEMS(struct place_entry, &r->listing->entries)]
+                      [how == AS_BYTES];
+}
+
+/* A folder that cannot be read now gets a new link, and whoever follows that is told why. */
+static int carry_folder(struct reading *r, struct link *link, struct link **out, struct error *err)
+{
+    AUTO(volume_close) struct volume *now = NULL;
+    char path[PATH_MAX];
+    TRY(path_join(path, r->directory->path, name_of(link), err));
+    if (open_folder(r->directory->place, path, link->target, &now, err) != 0)
+        return is_our_trouble(err) ? -1 : 0;
+    if (now != link->target)
+        return link_new(link->name, NULL, AS_FOLDER, now, out, err);
+    *out = link_share(link);
+    return 0;
+}
+
+/* A link that has not been followed will find the newest version by itself. */
+static int carry(struct reading *r, struct link *link, struct error *err)
+{
+    const struct place_entry *entry = listing_find(r->listing, name_of(link));
+    const struct volume *target = link->target;
+    if (!entry || entry->flaw || entry->is_folder != (link->how == AS_FOLDER)) {
+        r->has_changed = true;
+        return 0;
+    }
+    struct link **carried = carried_for(r, entry, link->how);
+    if (target && entry->is_folder)
+        TRY(carry_folder(r, link, carried, err));
+    else if (target ? volume_is_current(target, entry->stamp)
+                    : ((struct directory *)link->opener)->place == r->directory->place)
+        *carried = link_share(link);
+    r->has_changed |= *carried != link;
+    return 0;
+}
+
+static int add_link(const struct reading *r, struct builder *builder,
+                    const struct place_entry *entry, unsigned how, uint32_t *number,
+                    struct error *err)
+{
+    struct link **link = carried_for(r, entry, how);
+    if (!*link)
+        TRY(link_new(span_of(entry->name), &r->directory->opener, how, NULL, link, err));
+    return how == AS_BYTES ? link_add(builder->volume, *link, number, err)
+                           : link_add_folder(builder, *link, number, err);
+}
+
+static int add_entry(const struct reading *r, struct builder *builder,
                      const struct place_entry *entry, struct error *err)
 {
+    struct place *place = r->directory->place;
     struct kept file = {span_of(entry->name),
                         .kind = entry->is_folder ? KEPT_LINKED_FOLDER : KEPT_LINKED_FILE};
     char path[PATH_MAX];
-    TRY(path_join(path, folder, entry->name, err));
+    TRY(path_join(path, r->directory->path, entry->name, err));
     if (entry->flaw)
-        return place_pass_over(place, path, entry->flaw, err);
+        return r->is_later ? 0 : place_pass_over(place, path, entry->flaw, err);
     if (entry->is_folder || place_holds_tensors(place, path))
-        TRY(link_add_folder(
-            builder, (struct link){file.path, entry->is_folder ? AS_FOLDER : AS_TENSORS, NULL},
-            &file.source, err));
+        TRY(add_link(r, builder, entry, entry->is_folder ? AS_FOLDER : AS_TENSORS, &file.source,
+                     err));
     if (!entry->is_folder)
-        TRY(link_add(builder->volume, (struct link){file.path, AS_BYTES, NULL}, &file.source, err));
+        TRY(add_link(r, builder, entry, AS_BYTES, &file.source, err));
     return kept_add(builder->volume, file, NULL, err);
 }
 
-static int directory_read(struct place *place, const char *folder,
-                          const struct place_listing *listing, struct volume **out,
-                          struct error *err)
+static int build(const struct reading *r, struct volume **out, struct error *err)
 {
     AUTO(volume_close) struct volume *volume = NULL;
     AUTO(builder_free) struct builder *builder = NULL;
     TRY(builder_new_volume((struct read_rules){0}, &volume, &builder, err));
-    struct directory *directory = allocate_zeroed(1, sizeof *directory + strlen(folder) + 1);
-    if (!directory)
-        return fail_memory(err);
-    *directory = (struct directory){{open_link, directory_close}, place_share(place)};
-    memcpy(directory->path, folder, strlen(folder) + 1);
-    TRY(links_new(volume, &directory->opener, err));
-
     volume->format = FORMAT_DIRECTORY;
     volume->format_name = "directory";
     volume->was_folder = true;
-    volume->modified = listing->modified;
-    TRY(volume_add_origin(volume, listing->origin, err));
-    LIST_EACH(const struct place_entry, entry, &listing->entries)
-        TRY(add_entry(builder, place, folder, entry, err));
+    volume->modified = r->listing->modified;
+    volume->stamp = listing_stamp(r->listing);
+    TRY(volume_add_origin(volume, r->listing->origin, err));
+    LIST_EACH(const struct place_entry, entry, &r->listing->entries)
+        TRY(add_entry(r, builder, entry, err));
     *out = TAKE(volume);
     return 0;
 }
 
-/* Weights without a config are a model all the same, if the folder has no other source. */
-static int is_bare_model(struct place *place, const struct place_listing *top, bool *answer,
-                         struct error *err)
+int directory_read(struct place *place, const char *folder, const struct place_listing *listing,
+                   struct volume *before, struct volume **out, struct error *err)
 {
-    AUTO_PLACE_LISTING struct place_listing survey = PLACE_LISTING_NONE;
-    AUTO_WEIGHTS struct weights weights = {0};
-    if (!listing_has_weights(top) || place_survey(place, "", LARGEST_BARE_MODEL, &survey, err) != 0)
-        return 0;
-    LIST_EACH(const struct place_entry, entry, &survey.entries)
-        if (!entry->is_folder && (strchr(entry->name, '/') || !entry_is_weights(entry)) &&
-            place_holds_tensors(place, entry->name))
-            return 0;
-    TRY(weights_choose(place, "", top, &weights, err));
-    *answer = weights.files != NULL;
+    __attribute__((cleanup(reading_free))) struct reading r = {
+        .listing = listing, .is_later = before && before->format == FORMAT_DIRECTORY};
+    if (!(r.directory = allocate_zeroed(1, sizeof *r.directory + strlen(folder) + 1)))
+        return fail_memory(err);
+    *r.directory = (struct directory){{open_link, directory_free, 1}, place_share(place)};
+    memcpy(r.directory->path, folder, strlen(folder) + 1);
+    NEW(r.carried, LIST_COUNT(struct place_entry, &listing->entries), err);
+    if (!r.is_later)
+        return build(&r, out, err);
+    LIST_EACH(struct link *, link, &before->links)
+        TRY(carry(&r, *link, err));
+    if (r.has_changed || listing_stamp(listing).version != before->stamp.version)
+        return build(&r, out, err);
+    *out = volume_share(before);
     return 0;
-}
-
-static bool has_named_source(const struct place_listing *listing)
-{
-    LIST_EACH(const struct place_entry, entry, &listing->entries)
-        if (reader_of_name(span_of(entry->name)))
-            return true;
-    return false;
-}
-
-int place_read(struct place *place, struct volume **out, struct error *err)
-{
-    AUTO_PLACE_LISTING struct place_listing top = PLACE_LISTING_NONE;
-    AUTO(volume_close) struct volume *volume = NULL;
-    TRY(place_list(place, "", &top, err));
-    REQUIRE(!listing_has_file(&top, "pytorch_model.bin") || has_named_source(&top), err,
-            "this model has no safetensors weights; load it and call save_pretrained() first");
-    bool as_one = place->options.as_one || is_model_folder(place, "", &top);
-    if (!as_one)
-        TRY(is_bare_model(place, &top, &as_one, err));
-    TRY((as_one ? folder_read : directory_read)(place, "", &top, &volume, err));
-    REQUIRE(volume->count || listing_has_weights(&top), err,
-            "the folder has no safetensors, .npy or Hurray files; if it has sidecars, "
-            "'hurray pack FOLDER -o OUT' makes one");
-    *out = TAKE(volume);
-    return 0;
-}
-
-int volume_open_path(const char *path, const struct open_options *options, struct volume **out,
-                     struct error *err)
-{
-    AUTO(place_close) struct place *place = NULL;
-    AUTO(close) int fd = -1;
-    const char *name = strcmp(path, "-") == 0 ? "" : path_basename(path);
-    char folder[PATH_MAX];
-    struct stat status;
-    TRY(open_local(path, &fd, err));
-    if (fstat(fd, &status) != 0)
-        return fail_errno(err, "cannot examine the source");
-    if (S_ISDIR(status.st_mode)) {
-        REQUIRE(!options->follow, err, "only a stream can be followed, and this is a folder");
-        TRY(local_place_open(path_of_fd(fd).text, REACH_ANYWHERE, options, &place, err));
-        return place_read(place, out, err);
-    }
-    if (S_ISREG(status.st_mode) && may_be_index(name) && !options->follow) {
-        TRY(path_format(folder, err, "%.*s", (int)(name - path), path));
-        TRY(local_place_open(folder, REACH_ANYWHERE, options, &place, err));
-        if (!place_holds_tensors(place, name))
-            return sharded_set_read(place, name, out, err);
-    }
-    return volume_open_fd(take_fd(&fd), span_of(name), options, out, err);
 }

@@ -1,12 +1,16 @@
-/* A folder that someone names is one model, or else a directory of sources. */
+/* A directory of sources: a volume with a link for each source and each folder in it, none of which
+ * is read until it is followed. */
 #pragma once
 
 #include "codec/place/place.h"
 
-/* Opens the top of a place. A directory shares the place, and has a link for each source and each
- * folder in it; none of those is read until it is followed. */
-int place_read(struct place *place, struct volume **out, struct error *err);
-
-/* Opens any local source: a file, a pipe, "-", the index of a sharded set, or a folder. */
-int volume_open_path(const char *path, const struct open_options *options, struct volume **out,
-                     struct error *err);
+/* `listing` is that of `folder`. The volume shares the place.
+ *
+ * `before` is an earlier volume of the same directory, or NULL. With one, the listing must be
+ * stamped. What has not changed since is shared with it; if that is everything, so is the volume.
+ */
+int directory_read(struct place *place, const char *folder, const struct place_listing *listing,
+                   struct volume *before, struct volume **out, struct error *err);
+/* The same for a model. */
+int model_read(struct place *place, const char *folder, struct volume *before, struct volume **out,
+               struct error *err);

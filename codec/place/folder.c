@@ -7,7 +7,7 @@
 #include "codec/volume/kept.h"
 #include "codec/volume/kv.h"
 
-enum { MAX_ENTRIES = 1 << 22 };
+enum { MAX_ENTRIES = 1 << 22, MAX_ATTEMPTS = 16 };
 
 struct member {
     const char *path; /* From the folder. */
@@ -34,6 +34,8 @@ struct composition {
     struct span open;  /* The path of the folder that the builder is in. */
     struct bytes pending, parts;
     struct bytes versions;
+    bool is_mixed;     /* A file is not the one that the survey found. */
+    bool lacks_a_file; /* One that it found could not be opened. */
 };
 
 static void member_free(struct member *member)
@@ -239,17 +241,20 @@ static void note_version(struct bytes *versions, const char *path, const struct 
     bytes_put(versions, span_of(file->version.text));
 }
 
-static int add_file(struct composition *c, const char *path, struct error *err)
+static int add_file(struct composition *c, const struct place_entry *entry, struct error *err)
 {
+    const char *path = entry->name;
     AUTO(member_free) struct member *other = NULL;
     const json_t *number = json_object_get(c->weights.files, path);
     if (!number && member_open(c, path, &other, err) != 0) {
         note_version(&c->versions, path, &OPENED_NONE);
+        c->lacks_a_file = true;
         return err->code == ENOENT ? pass_over(&c->place->options.witness, err) : -1;
     }
     struct member *member =
         number ? LIST_ITEMS(struct member *, &c->main)[json_integer_value(number)] : other;
     note_version(&c->versions, path, &member->file);
+    c->is_mixed |= entry->stamp.identity && entry->stamp.identity != member->file.stamp.identity;
     if (other)
         TRY(member_try(c, other, err));
     if (!member->volume && member->file.strays)
@@ -263,7 +268,7 @@ static int add_entries(struct composition *c, const struct place_listing *survey
 {
     LIST_EACH(const struct place_entry, entry, &survey->entries) {
         if (!entry->flaw && !entry->is_folder) {
-            TRY(add_file(c, entry->name, err));
+            TRY(add_file(c, entry, err));
             continue;
         }
         note_version(&c->versions, entry->name, &OPENED_NONE);
@@ -304,42 +309,61 @@ static int finish(struct composition *c, struct volume **out, struct error *err)
     return 0;
 }
 
-int folder_read(struct place *place, const char *folder, const struct place_listing *top,
-                struct volume **out, struct error *err)
+static int compose(struct composition *c, struct place_listing *survey, struct error *err)
 {
-    AUTO_PLACE_LISTING struct place_listing survey = PLACE_LISTING_NONE;
-    AUTO_COMPOSITION struct composition c = {place, folder,
-                                             .is_model = is_model_folder(place, folder, top)};
-    TRY(builder_new_volume((struct read_rules){0}, &c.volume, &c.builder, err));
-    TRY(volume_add_origin(c.volume, top->origin, err));
-    TRY(place_survey(place, folder, MAX_ENTRIES, &survey, err));
-    TRY(weights_choose(place, folder, top, &c.weights, err));
-    TRY(check_whole(&c.weights, &survey, err));
-    TRY(add_main_weights(&c, err));
-    TRY(add_entries(&c, &survey, err));
-    c.volume->format = FORMAT_FOLDER;
-    c.volume->format_name = "folder";
-    c.volume->was_folder = true;
-    c.volume->hidden = survey.hidden;
-    c.volume->excluded = survey.excluded;
-    return finish(&c, out, err);
+    AUTO_PLACE_LISTING struct place_listing top = PLACE_LISTING_NONE;
+    TRY(place_survey(c->place, c->folder, MAX_ENTRIES, survey, err));
+    TRY(place_list(c->place, c->folder, &top, err));
+    c->is_model = is_model_folder(c->place, c->folder, &top);
+    TRY(builder_new_volume((struct read_rules){0}, &c->volume, &c->builder, err));
+    TRY(volume_add_origin(c->volume, top.origin, err));
+    TRY(weights_choose(c->place, c->folder, &top, &c->weights, err));
+    TRY(check_whole(&c->weights, survey, err));
+    TRY(add_main_weights(c, err));
+    TRY(add_entries(c, survey, err));
+    c->volume->format = FORMAT_FOLDER;
+    c->volume->format_name = "folder";
+    c->volume->was_folder = true;
+    c->volume->stamp = listing_stamp(survey);
+    c->volume->hidden = survey->hidden;
+    c->volume->excluded = survey->excluded;
+    return 0;
 }
 
-int folder_version(struct place *place, const char *folder, struct short_text *out,
-                   struct error *err)
+static bool has_moved_on(const struct composition *c, const struct place_listing *survey)
+{
+    AUTO_PLACE_LISTING struct place_listing again = PLACE_LISTING_NONE;
+    struct error ignored;
+    return place_survey(c->place, c->folder, MAX_ENTRIES, &again, &ignored) == 0 &&
+           listing_stamp(&again).identity != listing_stamp(survey).identity;
+}
+
+int folder_read(struct place *place, const char *folder, struct volume **out, struct error *err)
+{
+    for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
+        AUTO_PLACE_LISTING struct place_listing survey = PLACE_LISTING_NONE;
+        AUTO_COMPOSITION struct composition c = {place, .folder = folder};
+        int result = compose(&c, &survey, err);
+        if (result != 0 && is_our_trouble(err))
+            return -1;
+        if (!c.is_mixed && !((result != 0 || c.lacks_a_file) && has_moved_on(&c, &survey)))
+            return result != 0 ? -1 : finish(&c, out, err);
+    }
+    return fail(err, ESTALE, "its files are being replaced faster than they can be opened");
+}
+
+int folder_stamp(struct place *place, const char *folder, struct stamp *out, struct error *err)
 {
     AUTO_PLACE_LISTING struct place_listing survey = PLACE_LISTING_NONE;
-    AUTO_BYTES struct bytes versions = {0};
     TRY(place_survey(place, folder, MAX_ENTRIES, &survey, err));
     LIST_EACH(const struct place_entry, entry, &survey.entries) {
         AUTO_OPENED struct opened file = OPENED_NONE;
-        if (!entry->flaw && !entry->is_folder &&
+        if (place->options.user && !entry->flaw && !entry->is_folder &&
             open_file(place, folder, entry->name, &file, err) != 0 && err->code != ENOENT)
             return -1;
-        note_version(&versions, entry->name, &file);
     }
-    TRY(bytes_check(&versions, err));
-    return fingerprint(bytes_span(&versions), out, err);
+    *out = listing_stamp(&survey);
+    return 0;
 }
 
 /* As transformers does, this takes the tensors that the index has forgotten. */

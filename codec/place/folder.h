@@ -4,12 +4,11 @@
 
 #include "codec/place/place.h"
 
-/* `top` is its listing. The volume does not need the place. */
-int folder_read(struct place *place, const char *folder, const struct place_listing *top,
-                struct volume **out, struct error *err);
-/* The version that this would give now. */
-int folder_version(struct place *place, const char *folder, struct short_text *out,
-                   struct error *err);
+/* The volume does not need the place. If the folder is replaced meanwhile it starts again, so that
+ * the volume is of one version. */
+int folder_read(struct place *place, const char *folder, struct volume **out, struct error *err);
+/* The stamp that this would give now. It also fails if the place's user may not read every file. */
+int folder_stamp(struct place *place, const char *folder, struct stamp *out, struct error *err);
 
 /* Reads the sharded set that an index at the top of the place names, as if it were one file. */
 int sharded_set_read(struct place *place, const char *index, struct volume **out,

@@ -3,10 +3,14 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "codec/place/mounts.h"
+
 struct local {
     struct place place;
     int fd;
     enum reach reach;
+    dev_t device;
+    ino_t inode;
 };
 
 DEFINE_AUTO(closedir)
@@ -27,6 +31,17 @@ static bool is_blob_of(const char *folder, const char *target)
            strncmp(folder + repository.size, "snapshots/", strlen("snapshots/")) == 0;
 }
 
+#define IN_A_MOUNT "a Hurray mount is not looked into"
+
+/* It may be a mount of this very server. */
+static bool is_in_inner_mount(const struct local *local, int folder, const char *name)
+{
+    dev_t device;
+    ino_t inode;
+    return local->reach == REACH_INSIDE && stat_without_waiting(folder, name, &device, &inode) &&
+           device != local->device && is_hurray_mount(device);
+}
+
 /* What was actually reached is what gets checked, so no link or rename can slip past. */
 static int check_reach(const struct local *local, const char *path, int fd, bool *strays,
                        struct error *err)
@@ -41,6 +56,10 @@ static int check_reach(const struct local *local, const char *path, int fd, bool
     if (parent < 0 || !real_path_of_fd(local->fd, top) || !real_path_of_fd(parent, folder) ||
         !real_path_of_fd(fd, target))
         return fail_errno(err, "cannot examine it");
+    if (local->place.options.user)
+        TRY(user_check_search(local->place.options.user, parent, err));
+    if (is_in_inner_mount(local, fd, ""))
+        return fail(err, ENOENT, IN_A_MOUNT);
     if (path_is_within(folder, top) && is_blob_of(folder, target))
         return 0;
     if (!path_is_within(target, top))
@@ -66,14 +85,18 @@ static bool leads_back(const struct local *local, const char *folder, const stru
 }
 
 static struct place_entry examine(const struct local *local, const char *folder, int fd,
-                                  const struct dirent *found)
+                                  const struct dirent *found, bool stamped)
 {
-    struct place_entry entry = {found->d_name, found->d_type == DT_DIR, NULL};
+    struct place_entry entry = {found->d_name, .is_folder = found->d_type == DT_DIR};
     struct stat status;
-    if (found->d_type == DT_DIR || found->d_type == DT_REG)
+    if (found->d_type != DT_REG && is_in_inner_mount(local, fd, entry.name))
+        return (struct place_entry){entry.name, .flaw = IN_A_MOUNT};
+    if (found->d_type == DT_DIR || (found->d_type == DT_REG && !stamped))
         return entry;
-    bool is_link =
-        fstatat(fd, entry.name, &status, AT_SYMLINK_NOFOLLOW) != 0 || S_ISLNK(status.st_mode);
+    bool is_there = fstatat(fd, entry.name, &status, AT_SYMLINK_NOFOLLOW) == 0;
+    if (!is_there && found->d_type == DT_REG)
+        return entry; /* Opening it will tell why. */
+    bool is_link = !is_there || S_ISLNK(status.st_mode);
     if (is_link && fstatat(fd, entry.name, &status, 0) != 0)
         entry.flaw = "this link leads nowhere";
     else if (!S_ISREG(status.st_mode) && !S_ISDIR(status.st_mode))
@@ -84,6 +107,10 @@ static struct place_entry examine(const struct local *local, const char *folder,
         entry.flaw = "this link leads back to a folder above it";
     else
         entry.is_folder = S_ISDIR(status.st_mode);
+    if (stamped && !entry.flaw && !entry.is_folder) {
+        entry.stamp = stamp_of_file(&status);
+        entry.size = (uint64_t)status.st_size;
+    }
     return entry;
 }
 
@@ -109,6 +136,9 @@ static int local_list(struct place *place, const char *folder, struct place_list
         (place->options.origins && (out->origin = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0))
         return fail_errno(err, "cannot list the folder");
     TRY(check_reach(local, folder, fd, &(bool){false}, err));
+    if (place->options.user && (user_check_read(place->options.user, fd, err) ||
+                                user_check_search(place->options.user, fd, err)))
+        return -1;
     AUTO(closedir) DIR *directory = fdopendir(fd);
     if (!directory)
         return fail_errno(err, "cannot list the folder");
@@ -120,7 +150,7 @@ static int local_list(struct place *place, const char *folder, struct place_list
         const char *name = found->d_name;
         if (strcmp(name, ".") != 0 && strcmp(name, "..") != 0 && strcmp(name, avoided) != 0 &&
             place_wants(place, folder, name, out))
-            TRY(place_listing_add(out, examine(local, folder, fd, found), err));
+            TRY(place_listing_add(out, examine(local, folder, fd, found, out->stamped), err));
     }
     return errno ? fail_errno(err, "cannot list the folder") : 0;
 }
@@ -130,13 +160,18 @@ static int local_open(struct place *place, const char *path, struct opened *out,
 {
     const struct local *local = (struct local *)place;
     AUTO(close) int found = openat(local->fd, or_top(path), O_PATH | O_CLOEXEC);
+    const struct user *user = place->options.user;
     struct stat status;
     int fd;
-    if (found < 0 || fstat(found, &status) != 0)
+    if (found < 0)
         return fail_errno(err, "cannot open");
     TRY(check_reach(local, path, found, &out->strays, err));
+    if (fstat(found, &status) != 0)
+        return fail_errno(err, "cannot open");
     if (!S_ISREG(status.st_mode))
         return fail(err, S_ISDIR(status.st_mode) ? EISDIR : ENOENT, "this is not a regular file");
+    if (user)
+        TRY(user_check_read(user, found, err));
     TRY(open_local(path_of_fd(found).text, &fd, err));
     return opened_adopt(fd, FILE_ONE_OF_MANY, &place->options, out, err);
 }
@@ -157,7 +192,33 @@ int local_place_open(const char *path, enum reach reach, const struct open_optio
     if (fd < 0)
         return fail_errno(err, "cannot open");
     NEW(local, 1, err);
-    *local = (struct local){{&local_ops, 1, *options}, take_fd(&fd), reach};
+    *local = (struct local){{&local_ops, 1, *options}, take_fd(&fd), .reach = reach};
+    stat_without_waiting(local->fd, "", &local->device, &local->inode);
     *out = &local->place;
     return 0;
+}
+
+int local_place_renew(const char *path, enum reach reach, const struct open_options *options,
+                      struct place **place, struct error *err)
+{
+    const struct local *known = (struct local *)*place;
+    struct place *new;
+    dev_t device;
+    ino_t inode;
+    if (known && stat_without_waiting(AT_FDCWD, or_top(path), &device, &inode) &&
+        (device == known->device ? inode == known->inode : is_hurray_mount(device)))
+        return 0;
+    TRY(local_place_open(path, reach, options, &new, err));
+    place_close(*place);
+    *place = new;
+    return 0;
+}
+
+int local_place_for(const struct place *place, const struct user *user, struct place **out,
+                    struct error *err)
+{
+    const struct local *local = (const struct local *)place;
+    struct open_options options = place->options;
+    options.user = user;
+    return local_place_open(path_of_fd(local->fd).text, local->reach, &options, out, err);
 }

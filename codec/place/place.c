@@ -57,13 +57,25 @@ int path_join(char path[PATH_MAX], const char *folder, const char *name, struct 
     return path_format(path, err, "%s%s%s", folder, *folder && *name ? "/" : "", name);
 }
 
+const struct place_entry *listing_find(const struct place_listing *listing, const char *name)
+{
+    size_t count = LIST_COUNT(struct place_entry, &listing->entries);
+    return count ? bsearch(&(struct place_entry){.name = name}, listing->entries.data, count,
+                           sizeof(struct place_entry), compare_entries)
+                 : NULL;
+}
+
+struct stamp listing_stamp(const struct place_listing *listing)
+{
+    struct stamp stamp = {0};
+    LIST_EACH(const struct place_entry, entry, &listing->entries)
+        stamp_add(&stamp, entry->name, entry->flaw ? (struct stamp){1, 1} : entry->stamp);
+    return stamp;
+}
+
 bool listing_has_file(const struct place_listing *listing, const char *name)
 {
-    const struct place_entry *entry =
-        listing->entries.size ? bsearch(&(struct place_entry){.name = name}, listing->entries.data,
-                                        LIST_COUNT(struct place_entry, &listing->entries),
-                                        sizeof *entry, compare_entries)
-                              : NULL;
+    const struct place_entry *entry = listing_find(listing, name);
     return entry && !entry->is_folder;
 }
 

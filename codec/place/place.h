@@ -9,10 +9,13 @@ enum { MAX_FOLDER_DEPTH = 32 };
 struct place_entry {
     const char *name;
     bool is_folder;
-    const char *flaw; /* Why it can be neither listed nor opened, or NULL. */
+    const char *flaw;   /* Why it can be neither listed nor opened, or NULL. */
+    struct stamp stamp; /* Of a file, if the listing is `stamped`; otherwise 0. */
+    uint64_t size;      /* Likewise. */
 };
 
 struct place_listing {
+    bool stamped;         /* Set it before listing. It may cost a look at each file. */
     struct bytes entries; /* struct place_entry, in natural order (2 before 10). */
     struct arena names;
     uint64_t hidden, excluded; /* Entries that are not among them. */
@@ -22,6 +25,7 @@ struct place_listing {
 
 #define AUTO_PLACE_LISTING __attribute__((cleanup(place_listing_free)))
 #define PLACE_LISTING_NONE ((struct place_listing){.origin = -1})
+#define PLACE_LISTING_STAMPED ((struct place_listing){.stamped = true, .origin = -1})
 
 struct place;
 
@@ -54,6 +58,9 @@ void place_listing_free(struct place_listing *listing);
 
 /* Either may be empty. */
 int path_join(char path[PATH_MAX], const char *folder, const char *name, struct error *err);
+/* Gives NULL if there is none. */
+const struct place_entry *listing_find(const struct place_listing *listing, const char *name);
+struct stamp listing_stamp(const struct place_listing *listing);
 bool listing_has_file(const struct place_listing *listing, const char *name);
 /* Tells the place's witness of an entry's flaw. Worth 0 if the work can go on without it. */
 int place_pass_over(struct place *place, const char *path, const char *flaw, struct error *err);

@@ -9,7 +9,7 @@ struct survey {
 
 static int add_folder(const struct survey *survey, const char *folder, struct error *err)
 {
-    AUTO_PLACE_LISTING struct place_listing listing = PLACE_LISTING_NONE;
+    AUTO_PLACE_LISTING struct place_listing listing = PLACE_LISTING_STAMPED;
     struct place_listing *out = survey->out;
     char path[PATH_MAX];
     TRY(path_join(path, survey->top, folder, err));
@@ -21,7 +21,9 @@ static int add_folder(const struct survey *survey, const char *folder, struct er
             return fail(err, EFBIG, "the folder has more entries than the limit of %zu",
                         survey->limit);
         TRY(path_join(path, folder, entry->name, err));
-        TRY(place_listing_add(out, (struct place_entry){path, entry->is_folder, entry->flaw}, err));
+        struct place_entry found = *entry;
+        found.name = path;
+        TRY(place_listing_add(out, found, err));
         if (entry->is_folder)
             TRY(add_folder(survey, path, err));
     }

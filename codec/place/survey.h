@@ -3,7 +3,7 @@
 
 #include "codec/place/place.h"
 
-/* Fills a listing whose names are paths from `folder`, each folder before what is in it. Fails with
- * EFBIG if there are more than `limit`. */
+/* Fills a stamped listing whose names are paths from `folder`, each folder before what is in it.
+ * Fails with EFBIG if there are more than `limit`. */
 int place_survey(struct place *place, const char *folder, size_t limit, struct place_listing *out,
                  struct error *err);

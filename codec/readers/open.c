@@ -31,6 +31,7 @@ int opened_adopt(int fd, enum file_role role, const struct open_options *options
         (options->origins && (out->origin = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0))
         return fail_errno(err, "cannot examine the source");
     out->modified = status.st_mtime;
+    out->stamp = stamp_of_file(&status);
     TRY(version_of(&status, &out->version, err));
     TRY(file_source_adopt(take_fd(&owned), role, &out->source, err));
     if (options->watch)
@@ -56,6 +57,8 @@ static int decompress(struct volume *volume, const struct opened *file, struct s
 {
     const struct file_reader *reader;
     struct seek_table table;
+    /* Nothing else tells whether the file has changed. */
+    TRY(volume_add_source(volume, source_share(file->source), &(uint32_t){0}, err));
     int result = seek_table_read(volume->source, &table, err);
     AUTO(free) struct frame *frames = table.frames;
     TRY(result);
@@ -83,6 +86,7 @@ int volume_read(const struct opened *file, struct span name, const struct open_o
     volume->source = source_share(file->source);
     volume->modified = file->modified;
     volume->version = file->version;
+    volume->stamp = file->stamp;
     volume->advice = file->advice;
     TRY(volume_add_origin(volume, file->origin, err));
 

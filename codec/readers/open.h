@@ -1,6 +1,7 @@
 /* From a file, a pipe or any other source to a volume. */
 #pragma once
 
+#include "codec/base/user.h"
 #include "codec/cache/folder.h"
 #include "codec/readers/table.h"
 #include "codec/source/file.h"
@@ -10,16 +11,18 @@ struct open_options {
     struct read_rules rules;
     struct cache_options cache;
     uint64_t timeout_ms; /* For a remote source. */
-    bool follow;         /* The file is a stream that is still being written. */
+    bool follow;         /* The file is a stream that grows, or the folder changes. */
     bool watch;          /* Local files outlast `touch` and `chmod`. */
     bool live;           /* Do not wait for the end of a pipe. */
+    uint64_t keep;       /* Not 0: a live stream shows only this many bytes of its latest items. */
     bool origins;        /* Volumes note the local files that they show. */
 
     /* For folders. */
-    bool as_one;            /* Read any folder as a whole, never as a directory of links. */
-    struct bytes excluded;  /* const char *: globs for names or paths that are left out. */
-    const char *avoided;    /* A real path that is treated as if it were not there, or NULL. */
-    struct witness witness; /* Of entries that are neither files nor folders. */
+    bool as_one;             /* Read any folder as a whole, never as a directory of links. */
+    struct bytes excluded;   /* const char *: globs for names or paths that are left out. */
+    const char *avoided;     /* A real path that is treated as if it were not there, or NULL. */
+    const struct user *user; /* Or NULL. What they could not read fails with EPERM. */
+    struct witness witness;  /* Of entries that are neither files nor folders. */
 };
 
 /* One version of one file. */
@@ -27,9 +30,10 @@ struct opened {
     struct source *source;
     int64_t modified;
     struct short_text version; /* Changes whenever the bytes do. */
-    int origin;                /* A descriptor for it if `origins` are wanted, or -1. */
-    const char *advice;        /* For the user, or NULL. */
-    bool strays;               /* It is a link that leads out of its folder. */
+    struct stamp stamp;
+    int origin;         /* A descriptor for it if `origins` are wanted, or -1. */
+    const char *advice; /* For the user, or NULL. */
+    bool strays;        /* It is a link that leads out of its folder. */
 };
 
 #define AUTO_OPENED __attribute__((cleanup(opened_free)))

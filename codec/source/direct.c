@@ -77,7 +77,7 @@ static void direct_close(struct source *source)
     block_source_stop(&file->base);
     blocks_free(&file->base.blocks);
     close_at_exit(&file->fd);
-    source_close(file->file);
+    source_unkeep(file->file);
     free(file);
 }
 
@@ -128,8 +128,8 @@ int direct_source(struct direct *direct, struct source *file, struct source **ou
     TRY(enter(direct, file, &new, &found, err));
     if (!found) {
         NEW(found, 1, err);
-        *found = (struct direct_file){
-            .base.sequential_only = true, .file = source_share(file), .fd = -1};
+        *found =
+            (struct direct_file){.base.sequential_only = true, .file = source_keep(file), .fd = -1};
         block_source_init(&found->base, &direct_kind, file->size);
         new = &found->base.source;
         found->refusal = try_file(found);
@@ -151,6 +151,21 @@ int direct_new(struct direct **out, struct error *err)
 static void close_entry(void *entry)
 {
     source_close(&file_of_entry(entry)->base.source);
+}
+
+static bool close_if_abandoned(void *entry, void *context)
+{
+    bool abandoned = source_is_abandoned(file_of_entry(entry)->file);
+    (void)context;
+    if (abandoned)
+        close_entry(entry);
+    return abandoned;
+}
+
+void direct_prune(struct direct *direct)
+{
+    LOCK(&direct->mutex);
+    map_sweep(&direct->by_source, close_if_abandoned, NULL);
 }
 
 void direct_free(struct direct *direct)

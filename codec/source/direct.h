@@ -13,3 +13,5 @@ void direct_free(struct direct *direct);
  * Fails if `file` is not an open local file, or its filesystem has no O_DIRECT. */
 int direct_source(struct direct *direct, struct source *file, struct source **out,
                   struct error *err);
+/* Lets go of the files that nobody else has. */
+void direct_prune(struct direct *direct);

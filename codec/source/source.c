@@ -10,6 +10,7 @@ void source_init(struct source *source, const struct source_ops *ops, uint64_t s
     source->ops = ops;
     source->size = size;
     source->owners = 1;
+    source->keepers = 0;
     source->overread = 0;
     source->concurrency = 1;
 }
@@ -24,6 +25,25 @@ void source_close(struct source *source)
 {
     if (source && --source->owners == 0)
         source->ops->close(source);
+}
+
+/* In this order, so that it never seems abandoned in between. */
+struct source *source_keep(struct source *source)
+{
+    source_share(source)->keepers++;
+    return source;
+}
+
+bool source_is_abandoned(const struct source *source)
+{
+    unsigned keepers = source->keepers;
+    return source->owners == keepers;
+}
+
+void source_unkeep(struct source *source)
+{
+    source->keepers--;
+    source_close(source);
 }
 
 void source_free(struct source *source)

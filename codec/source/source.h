@@ -65,6 +65,7 @@ struct source {
     const struct source_ops *ops;
     _Atomic uint64_t size; /* Only a live stream's grows. */
     atomic_uint owners;
+    atomic_uint keepers;  /* Those of the owners who only keep something about it. */
     size_t overread;      /* Unwanted bytes that cost less than one more read. */
     unsigned concurrency; /* Reads that are worth having in flight. */
 };
@@ -74,6 +75,10 @@ void source_init(struct source *source, const struct source_ops *ops, uint64_t s
 struct source *source_share(struct source *source);
 void source_close(struct source *source);
 DEFINE_AUTO(source_close)
+/* The same for a cache of something about the source, which lets go once it is abandoned. */
+struct source *source_keep(struct source *source);
+bool source_is_abandoned(const struct source *source);
+void source_unkeep(struct source *source);
 /* The `close` of a source that is one allocation and owns nothing else. */
 void source_free(struct source *source);
 

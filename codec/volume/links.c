@@ -3,61 +3,82 @@
 #include "codec/volume/graft.h"
 #include "codec/volume/kept.h"
 
-struct slot {
-    struct link link;
-    bool opening;
-};
+/* For the `opening` of every link. */
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t opened = PTHREAD_COND_INITIALIZER;
 
-struct links {
-    struct opener *opener;
-    pthread_mutex_t mutex;
-    pthread_cond_t opened;
-    struct bytes slots;
-};
-
-int links_new(struct volume *volume, struct opener *opener, struct error *err)
+void opener_close(struct opener *opener)
 {
-    struct links *links = volume->links = allocate_zeroed(1, sizeof *links);
-    if (!links) {
-        if (opener)
-            opener->close(opener);
+    if (opener && --opener->owners == 0)
+        opener->free(opener);
+}
+
+int link_new(struct span name, struct opener *opener, unsigned how, struct volume *target,
+             struct link **out, struct error *err)
+{
+    struct link *link = *out = allocate_zeroed(1, sizeof *link + name.size + 1);
+    if (!link)
         return fail_memory(err);
-    }
-    links->opener = opener;
-    pthread_mutex_init(&links->mutex, NULL);
-    pthread_cond_init(&links->opened, NULL);
+    *link = (struct link){1, opener, how, target ? volume_share(target) : NULL,
+                          .name = span_at(link + 1, name.size)};
+    if (name.size)
+        memcpy(link + 1, name.data, name.size);
+    if (opener)
+        opener->owners++;
     return 0;
 }
 
-void links_free(struct links *links)
+struct link *link_share(struct link *link)
 {
-    if (!links)
+    link->owners++;
+    return link;
+}
+
+void link_close(struct link *link)
+{
+    if (!link || --link->owners)
         return;
-    LIST_EACH(struct slot, slot, &links->slots)
-        volume_close(slot->link.target);
-    if (links->opener)
-        links->opener->close(links->opener);
-    bytes_free(&links->slots);
-    free(links);
+    volume_close(link->target);
+    opener_close(link->opener);
+    free(link);
 }
 
-int link_add(struct volume *volume, struct link link, uint32_t *number, struct error *err)
+/* Gives the target or, if the caller is to open it, NULL. */
+static int claim(struct link *link, struct volume **out, struct error *err)
 {
-    struct bytes *slots = &volume->links->slots;
-    struct slot slot = {.link = link};
-    if (!(slot.link.name.data = arena_copy(&volume->arena, link.name)))
-        return fail_memory(err);
-    *number = (uint32_t)LIST_COUNT(struct slot, slots);
-    LIST_ADD(slots, slot);
-    TRY(bytes_check(slots, err));
-    if (link.target)
-        volume_share(link.target);
+    LOCK(&mutex);
+    while (link->opening)
+        TRY(wait_signal(&opened, &mutex, err));
+    *out = link->target;
+    link->opening = !*out;
     return 0;
 }
 
-int link_add_folder(struct builder *builder, struct link link, uint32_t *number, struct error *err)
+int link_follow(struct link *link, struct volume **out, struct error *err)
 {
-    TRY(builder_open_folder(builder, link.name, err));
+    TRY(claim(link, out, err));
+    if (*out)
+        return 0;
+    int result = link->opener->open(link->opener, link, out, err);
+    LOCK(&mutex);
+    link->target = *out;
+    link->opening = false;
+    pthread_cond_broadcast(&opened);
+    return result;
+}
+
+int link_add(struct volume *volume, struct link *link, uint32_t *number, struct error *err)
+{
+    *number = (uint32_t)LIST_COUNT(struct link *, &volume->links);
+    bytes_put(&volume->links, span_at(&link, sizeof(struct link *)));
+    TRY(bytes_check(&volume->links, err));
+    link_share(link);
+    return 0;
+}
+
+int link_add_folder(struct builder *builder, struct link *link, uint32_t *number, struct error *err)
+{
+    TRY(builder_open_folder(builder, link->name, err));
     TRY(link_add(builder->volume, link, number, err));
     struct item *item = volume_item(builder->volume, builder->count - 1);
     item->flags |= ITEM_LINK;
@@ -65,36 +86,14 @@ int link_add_folder(struct builder *builder, struct link link, uint32_t *number,
     return builder_close_folder(builder, err);
 }
 
-/* Gives the target or, if the caller is to open it, NULL. */
-static int claim(struct links *links, struct slot *slot, struct volume **out, struct error *err)
+bool is_our_trouble(const struct error *err)
 {
-    LOCK(&links->mutex);
-    while (slot->opening)
-        TRY(wait_signal(&links->opened, &links->mutex, err));
-    *out = slot->link.target;
-    slot->opening = !*out;
-    return 0;
-}
-
-int link_follow(struct volume *volume, uint32_t number, struct volume **out, struct error *err)
-{
-    struct links *links = volume->links;
-    struct slot *slot = LIST_ITEMS(struct slot, &links->slots) + number;
-    TRY(claim(links, slot, out, err));
-    if (*out)
-        return 0;
-    int result = links->opener->open(links->opener, slot->link.name, slot->link.how, out, err);
-    LOCK(&links->mutex);
-    slot->link.target = *out;
-    slot->opening = false;
-    pthread_cond_broadcast(&links->opened);
-    return result;
+    return err->code == ENOMEM || err->code == EINTR || err->code == EMFILE || err->code == ENFILE;
 }
 
 int pass_over(const struct witness *witness, struct error *err)
 {
-    bool ours = err->code == ENOMEM || err->code == EINTR || err->code == EMFILE;
-    if (!witness->tell || ours)
+    if (!witness->tell || is_our_trouble(err))
         return -1;
     witness->tell(witness->context, err);
     return 0;
@@ -129,7 +128,7 @@ static int add_link(struct flattening *f, struct volume *volume, const struct it
 {
     struct volume *target;
     size_t path_size = f->path.size;
-    if (link_follow(volume, item->source, &target, err) != 0)
+    if (link_follow(volume_link(volume, item->source), &target, err) != 0)
         return pass_over(f->witness, err);
     bytes_put(&f->path, item_name(item));
     bytes_fill(&f->path, '/', 1);
@@ -170,7 +169,7 @@ int volume_flatten(struct volume *volume, const struct witness *witness, struct 
 {
     AUTO(volume_close) struct volume *flat = NULL;
     __attribute__((cleanup(flattening_free))) struct flattening f = {.witness = witness};
-    if (!volume->links) {
+    if (!volume->links.size) {
         *out = volume_share(volume);
         return 0;
     }

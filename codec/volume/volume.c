@@ -27,7 +27,8 @@ void volume_close(struct volume *volume)
         return;
     if (volume->feed && volume->feed->close)
         volume->feed->close(volume->feed);
-    links_free(volume->links);
+    LIST_EACH(struct link *, link, &volume->links)
+        link_close(*link);
     source_close(volume->source);
     LIST_EACH(struct source *, source, &volume->more_sources)
         source_close(*source);
@@ -37,6 +38,7 @@ void volume_close(struct volume *volume)
         close(*origin);
     for (size_t i = 0; i < ITEM_CHUNKS; i++)
         free(volume->chunks[i]);
+    bytes_free(&volume->links);
     bytes_free(&volume->more_sources);
     bytes_free(&volume->lenders);
     bytes_free(&volume->origins);
@@ -79,6 +81,12 @@ int volume_check(const struct volume *volume, struct error *err)
         if (volume_source(volume, number))
             TRY(source_check(volume_source(volume, number), err));
     return 0;
+}
+
+bool volume_is_current(const struct volume *volume, struct stamp now)
+{
+    struct error ignored;
+    return now.identity == volume->stamp.identity && volume_check(volume, &ignored) == 0;
 }
 
 /* Not a copy of the descriptor, which would hide from a pipe's writer that we have left. */

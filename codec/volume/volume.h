@@ -6,6 +6,7 @@
 #include "codec/base/hash.h"
 #include "codec/format/descriptor.h"
 #include "codec/source/source.h"
+#include "codec/volume/stamp.h"
 
 /* The parent of the top-level items. One more than it is item 0, as for any parent. */
 #define VOLUME_ROOT UINT32_MAX
@@ -49,8 +50,11 @@ enum volume_format {
 struct feed {
     /* Optional: tries to add the top-level item of this name. Its absence is no failure. */
     int (*demand)(struct feed *, struct span name, struct error *);
+    /* For a live stream: waits until it has had a top-level item at this position, or has ended. */
+    int (*await)(struct feed *, uint32_t position, struct error *);
     int (*describe)(struct feed *, json_t *status, struct error *);
     void (*close)(struct feed *); /* NULL if it is part of the source. */
+    struct window *window;        /* Or NULL. It has the items instead; see readers/window.h. */
 };
 
 /* Items lie in chunks that double in size at first, as there may be thousands of small volumes. */
@@ -62,6 +66,7 @@ struct volume {
     struct source *source; /* Number 0, from which it was read; NULL if there are several. */
     int64_t modified;
     struct short_text version; /* Changes whenever the bytes do; empty if nothing tells. */
+    struct stamp stamp;        /* Of what it was read from. */
     struct feed *feed;
     atomic_bool growing;
     _Atomic uint32_t count;
@@ -82,7 +87,7 @@ struct volume {
     bool was_folder;           /* Its kept files are all of one. */
     struct bytes kept, parts;  /* See kept.h. */
 
-    struct links *links;  /* Or NULL. */
+    struct bytes links;   /* struct link *; see links.h. */
     struct bytes origins; /* int: O_PATH descriptors of the local files behind it, if asked for. */
     struct bytes lenders; /* struct volume *, which some of its sources cannot do without. */
 
@@ -105,6 +110,8 @@ uint32_t volume_source_count(const struct volume *volume);
 struct source *volume_source(const struct volume *volume, uint32_t number);
 /* Fails if any of its sources has changed. */
 int volume_check(const struct volume *volume, struct error *err);
+/* Whether it still shows the local file or model that has this stamp now. */
+bool volume_is_current(const struct volume *volume, struct stamp now);
 /* Notes that it shows this open file, which stays the caller's. Does nothing for -1. */
 int volume_add_origin(struct volume *volume, int fd, struct error *err);
 

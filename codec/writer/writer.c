@@ -7,7 +7,7 @@
 
 struct writer {
     const struct volume *volume;
-    struct sink *sink;
+    struct sink *sink; /* NULL if it only measures. */
     struct progress *progress;
     uint64_t offset;
     uint64_t data_alignment, descriptor_alignment; /* Both 1 in a stream. */
@@ -17,7 +17,7 @@ struct writer {
 static int put(struct writer *w, struct span data, struct error *err)
 {
     w->offset += data.size;
-    return w->sink->write(w->sink, data, err);
+    return w->sink ? w->sink->write(w->sink, data, err) : 0;
 }
 
 static int put_built(struct writer *w, const struct bytes *data, struct error *err)
@@ -34,7 +34,7 @@ static int pad(struct writer *w, uint64_t alignment, struct error *err)
 
 static int cut(struct writer *w, struct error *err)
 {
-    return w->sink->cut ? w->sink->cut(w->sink, err) : 0;
+    return w->sink && w->sink->cut ? w->sink->cut(w->sink, err) : 0;
 }
 
 static int take_data(void *context, struct span piece, struct error *err)
@@ -57,6 +57,10 @@ static ssize_t take_file(void *context, int fd, uint64_t offset, size_t size)
 
 static int put_slice(struct writer *w, struct slice slice, struct error *err)
 {
+    if (!w->sink) {
+        w->offset += slice.size;
+        return 0;
+    }
     return source_pour(slice.source, slice.size, slice.offset,
                        &(struct consumer){take_data, take_file, w}, err);
 }
@@ -199,4 +203,15 @@ int volume_save(struct volume *volume, const struct write_options *options, cons
     if (volume_write(volume, options, output.fd, err) != 0)
         return fail_within(err, "%s", path);
     return output_commit(&output, true, err);
+}
+
+int volume_measure(struct volume *volume, uint64_t *size, struct error *err)
+{
+    AUTO_BYTES struct bytes index = {0};
+    AUTO(volume_close) struct volume *folded = NULL;
+    TRY(volume_fold(volume, &folded, err));
+    struct writer w = {.volume = folded, .index = &index};
+    TRY(put_container(&w, err));
+    *size = w.offset;
+    return 0;
 }

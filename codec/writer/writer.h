@@ -20,3 +20,5 @@ int volume_write(struct volume *volume, const struct write_options *options, int
 /* The same, to "-", or to a file that appears whole or not at all, and is then on the disk. */
 int volume_save(struct volume *volume, const struct write_options *options, const char *path,
                 struct error *err);
+/* The exact size of its container, without compression. Reads no data. */
+int volume_measure(struct volume *volume, uint64_t *size, struct error *err);

@@ -103,9 +103,16 @@ static int prune(struct cache_folder *folder, struct error *err)
     return 0;
 }
 
+/* A mount goes on without such a source too. */
+static void report_omission(void *subject, const struct error *why)
+{
+    report(*(const char **)subject, why->text);
+}
+
 static int fetch(struct arguments *arguments, struct error *err)
 {
     arguments->location.open.cache.fetch = FETCH_NOW;
+    arguments->location.open.witness = (struct witness){report_omission, &arguments->subject};
     for (int i = 1; i < arguments->count; i++)
         if (!location_is_remote(arguments->operands[i]))
             return fail(err, EINVAL, "cache fetch takes addresses, not local files");

@@ -8,9 +8,9 @@ struct arguments {
     char **operands;
     int count;
     struct location_options location;
-    const char *output, *listen, *store, *client_ca, *layout;
+    const char *output, *listen, *store, *client_ca, *metrics, *layout;
     bool json, stream, group, insecure, parallel;
-    uint64_t zstd_level, store_limit, transcode_limit, max_connections;
+    uint64_t zstd_level, store_limit, transcode_limit, max_connections, max_held;
     uint64_t file_limit; /* How many may be open. */
     const char *subject; /* What a failure is about. A command may change it. */
 };
@@ -23,3 +23,4 @@ int command_cache(struct arguments *arguments, struct error *err);
 int command_serve(struct arguments *arguments, struct error *err);
 int command_get(struct arguments *arguments, struct error *err);
 int command_put(struct arguments *arguments, struct error *err);
+int command_rm(struct arguments *arguments, struct error *err);

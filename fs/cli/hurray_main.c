@@ -15,7 +15,7 @@ static const char help[] =
     "  verify SOURCE              check structure and buffer contents\n"
     "  pack INPUT... -o OUT       write a container from any sources, or from a copy of a\n"
     "                             mounted tree; OUT may be - or s3://BUCKET/KEY\n"
-    "      --exclude GLOB         leave these files of a folder out\n"
+    "      --exclude GLOB         leave these files of a folder out; also for put\n"
     "      --stream               write a stream, which has no names or metadata\n"
     "      --zstd[=LEVEL]         compress, seekably\n"
     "      --group                turn dotted names into nested groups\n"
@@ -23,11 +23,13 @@ static const char help[] =
     "      --listen URL           default: hurray://127.0.0.1:4779\n"
     "      --store DIR            accept PUT, up to --store-limit SIZE (64G)\n"
     "      --cert, --key, --client-ca, --psk-file FILE    for hurrays://\n"
-    "      --insecure             listen beyond loopback without checking clients\n"
-    "      --max-connections N (1024), --transcode-limit SIZE (256M)\n"
-    "  get URL KEY -o OUT         fetch one item, as a stream file\n"
+    "      --insecure             let anyone read and write, here and beyond loopback\n"
+    "      --metrics [HOST:]PORT  serve Prometheus metrics\n"
+    "      --max-connections N (1024), --max-held N (1024), --transcode-limit SIZE (256M)\n"
+    "  get URL KEY -o OUT         fetch an item as a stream file, or a folder as a container\n"
     "      --layout row_major|column_major, --parallel\n"
-    "  put URL KEY FILE           send the one item in FILE\n"
+    "  put URL KEY SOURCE         store one item, or any other source as a folder\n"
+    "  rm URL KEY                 remove what is stored under KEY\n"
     "  cache [--json]             list what the disk cache holds\n"
     "  cache fetch URL...         put sources in it whole, as --offline needs them\n"
     "  cache prune                free all of it that is not in use\n"
@@ -49,7 +51,7 @@ static const struct command {
     const char *name, *operands;
     int least, most;
     int (*run)(struct arguments *, struct error *);
-    const char *own_settings[8];
+    const char *own_settings[10];
 } commands[] = {
     {"ls", "SOURCE", 1, 1, command_ls, {"json"}},
     {"verify", "SOURCE", 1, 1, command_verify, {0}},
@@ -64,10 +66,11 @@ static const struct command {
      0,
      1,
      command_serve,
-     {"listen", "store", "store_limit", "client_ca", "insecure", "max_connections",
-      "transcode_limit"}},
+     {"listen", "store", "store_limit", "client_ca", "insecure", "max_connections", "max_held",
+      "transcode_limit", "metrics"}},
     {"get", "URL KEY", 2, 2, command_get, {"output", "layout", "parallel"}},
-    {"put", "URL KEY FILE", 3, 3, command_put, {0}},
+    {"put", "URL KEY SOURCE", 3, 3, command_put, {"exclude"}},
+    {"rm", "URL KEY", 2, 2, command_rm, {0}},
     {"cache", "", 0, INT_MAX, command_cache, {"json"}},
 };
 
@@ -87,6 +90,8 @@ static int parse(const struct command *command, int argc, char **argv, struct ar
         {"client_ca", .text = &a->client_ca},
         {"insecure", .flag = &a->insecure},
         {"max_connections", .number = &a->max_connections, .lowest = 1, .highest = 16384},
+        {"max_held", .number = &a->max_held, .highest = 1 << 20},
+        {"metrics", .text = &a->metrics},
         {"transcode_limit", .number = &a->transcode_limit, .unit = UNIT_BYTES,
          .highest = MAX_SOURCE_SIZE},
         {"layout", .text = &a->layout},
@@ -144,8 +149,11 @@ static void arguments_free(struct arguments *arguments)
 
 static int run(const struct command *command, int argc, char **argv)
 {
-    __attribute__((cleanup(arguments_free))) struct arguments arguments = {
-        .store_limit = 64 * GIB, .transcode_limit = 256 * MIB, .max_connections = 1024};
+    __attribute__((cleanup(arguments_free))) struct arguments arguments = {.store_limit = 64 * GIB,
+                                                                           .transcode_limit =
+                                                                               256 * MIB,
+                                                                           .max_connections = 1024,
+                                                                           .max_held = 1024};
     struct error err;
     bool wants_help = false;
     if (parse(command, argc, argv, &arguments, &wants_help, &err) != 0)
@@ -185,6 +193,7 @@ int main(int argc, char **argv)
     if (*name)
         error_set(&err, EINVAL, "unknown command '%s'", label);
     else
-        error_set(&err, EINVAL, "expected a command: ls, verify, pack, serve, get, put or cache");
+        error_set(&err, EINVAL,
+                  "expected a command: ls, verify, pack, serve, get, put, rm or cache");
     return usage_error(&err);
 }

@@ -1,66 +1,14 @@
 /* Open, transform, write. */
-#include <stdio.h>
 #include <sys/stat.h>
 
 #include "codec/values/verify.h"
-#include "codec/volume/kept.h"
 #include "codec/writer/group.h"
 #include "codec/writer/merge.h"
-#include "codec/writer/sidecars.h"
 #include "codec/writer/writer.h"
 #include "fs/cli/commands.h"
+#include "fs/cli/inputs.h"
 #include "net/http/address.h"
 #include "net/http/upload.h"
-
-/* What was left out is told at the end, so that a failure is one line. */
-static void add_note(void *notes, const struct error *note)
-{
-    bytes_printf(notes, "%s\n", note->text);
-}
-
-static void print_notes(const struct bytes *notes)
-{
-    for (struct span lines = bytes_span(notes); lines.size;) {
-        struct span line = span_split(&lines, '\n');
-        fprintf(stderr, "hurray: %.*s\n", SPAN_FORMAT(line));
-    }
-}
-
-static void note_omissions(const struct volume *input, bool as_stream, struct bytes *notes)
-{
-    size_t files = 0;
-    LIST_EACH(const struct kept, file, &input->kept)
-        files += as_stream && file->kind == KEPT_FILE && !file->part_count;
-    const struct {
-        uint64_t count;
-        const char *one, *many;
-    } omissions[] = {
-        {input->hidden, "hidden file or folder", "hidden files or folders"},
-        {input->excluded, "excluded file or folder", "excluded files or folders"},
-        {files, "file that a stream cannot hold", "files that a stream cannot hold"},
-        {input->flattened_kv, "served file's metadata", "served files' metadata"},
-    };
-    for (size_t i = 0; i < COUNT_OF(omissions); i++)
-        if (omissions[i].count)
-            bytes_printf(notes, "left out %" PRIu64 " %s\n", omissions[i].count,
-                         omissions[i].count == 1 ? omissions[i].one : omissions[i].many);
-    if (input->advice)
-        bytes_printf(notes, "%s\n", input->advice);
-}
-
-static int add_input(const struct arguments *arguments, const char *location, struct merger *merger,
-                     struct error *err)
-{
-    AUTO(volume_close) struct volume *input = NULL;
-    if (is_sidecar_folder(location))
-        TRY(sidecars_read(location, !arguments->stream, &merger->witness, &input, err));
-    else
-        TRY(location_open_flat(location, &arguments->location, &input, err));
-    if (input->growing && !input->count)
-        return fail(err, ENOENT, "this server has no listing; name the items to pack with --keys");
-    note_omissions(input, arguments->stream, merger->witness.context);
-    return merger_add(merger, input, err);
-}
 
 /* An earlier result that lies in a folder is about to be replaced, and is not packed into the new
  * one. Any other file of that name is, or it would be lost. Gives its real path, or NULL. */
@@ -86,10 +34,13 @@ static int open_inputs(struct arguments *arguments, struct bytes *notes, struct 
                        struct error *err)
 {
     AUTO_MERGER struct merger merger = {0};
-    TRY(merger_begin(&merger, arguments->stream, (struct witness){add_note, notes}, err));
+    TRY(merger_begin(&merger, arguments->stream, notes_witness(notes), err));
     for (int i = 0; i < arguments->count; i++) {
+        AUTO(volume_close) struct volume *input = NULL;
         arguments->subject = arguments->operands[i];
-        TRY(add_input(arguments, arguments->subject, &merger, err));
+        TRY(input_open(arguments->subject, &arguments->location, arguments->stream, notes, &input,
+                       err));
+        TRY(merger_add(&merger, input, err));
     }
     arguments->subject = NULL;
     return merger_finish(&merger, out, err);
@@ -133,6 +84,6 @@ int command_pack(struct arguments *arguments, struct error *err)
     struct volume *volume = grouped ? grouped : merged;
     TRY(volume_verify(volume, &(struct verification){0}, err));
     TRY(write_output(arguments, volume, err));
-    print_notes(&notes);
+    notes_print(&notes);
     return 0;
 }

@@ -2,8 +2,8 @@
 
 #include "fs/cli/commands.h"
 #include "fs/system/service.h"
+#include "net/server/metrics.h"
 #include "net/server/server.h"
-#include "net/server/store.h"
 
 #define DEFAULT_ADDRESS "hurray://127.0.0.1:" DEFAULT_PORT
 
@@ -11,59 +11,121 @@ enum { SPARE_FILES = 256 };
 
 DEFINE_AUTO(tls_free)
 
+static bool checks_clients(const struct arguments *arguments)
+{
+    return arguments->client_ca || arguments->location.credentials.psk_file;
+}
+
 static int listen_as_asked(const struct arguments *arguments, struct endpoint *endpoint,
                            struct tls **tls, int *listener, struct error *err)
 {
     struct credentials credentials = arguments->location.credentials;
     credentials.ca = arguments->client_ca;
-    bool checks_clients = credentials.ca || credentials.psk_file;
     TRY(endpoint_parse(arguments->listen ? arguments->listen : DEFAULT_ADDRESS, endpoint, err));
     if (endpoint->tls)
         TRY(tls_new(&credentials, true, tls, err));
-    else if (checks_clients || credentials.cert)
+    else if (checks_clients(arguments) || credentials.cert)
         return fail(err, EINVAL, "keys and certificates need --listen hurrays://...");
-    return endpoint_listen(endpoint, checks_clients || arguments->insecure, listener, err);
+    return endpoint_listen(endpoint, checks_clients(arguments) || arguments->insecure, listener,
+                           err);
 }
 
-static void announce(const struct endpoint *endpoint)
+/* PORT and :PORT are on loopback, as the server itself is by default. */
+static int serve_metrics(const char *address, struct service *service, struct endpoint *endpoint,
+                         struct metrics **out, struct error *err)
+{
+    struct span rest = span_of(address);
+    char url[PATH_MAX];
+    uint64_t port;
+    int listener;
+    span_skip(&rest, "http://");
+    bool is_port = span_skip(&rest, ":") || parse_number(rest, 10, &port);
+    TRY(path_format(url, err, "hurray://%s%.*s", is_port ? "127.0.0.1:" : "", SPAN_FORMAT(rest)));
+    if (endpoint_parse(url, endpoint, err) != 0 || !strstr(url + strlen("hurray:"), endpoint->port))
+        return fail(err, EINVAL, "--metrics takes PORT, HOST:PORT or [IPV6]:PORT");
+    TRY(endpoint_listen(endpoint, true, &listener, err));
+    return metrics_start(service, listener, out, err);
+}
+
+static void log_address(const char *what, const char *scheme, const struct endpoint *endpoint,
+                        const char *path)
 {
     bool bracketed = strchr(endpoint->host, ':');
     if (endpoint->unix_socket)
-        service_log(LOG_INFO, "listening on hurray+unix://%s", endpoint->path);
+        service_log(LOG_INFO, "%s on hurray+unix://%s", what, endpoint->path);
     else
-        service_log(LOG_INFO, "listening on hurray%s://%s%s%s:%s", endpoint->tls ? "s" : "",
-                    bracketed ? "[" : "", endpoint->host, bracketed ? "]" : "", endpoint->port);
+        service_log(LOG_INFO, "%s on %s://%s%s%s:%s%s", what, scheme, bracketed ? "[" : "",
+                    endpoint->host, bracketed ? "]" : "", endpoint->port, path);
+}
+
+/* The first listing also logs what is left out, and spares the first client its wait. */
+static uint64_t look_around(void *context)
+{
+    struct service *service = context;
+    AUTO(listing_leave) struct listing_job *job = NULL;
+    struct error err;
+    bool done = false;
+    int result = listing_join(&service->listings, NULL, span_of(""), &job, &err);
+    while (result == 0 && !done)
+        result = listing_await(job, 1000, &done, &err);
+    if (result != 0 && err.code != EINTR)
+        service_log(LOG_ERR, "cannot list what is served: %s", err.text);
+    else if (result == 0 && !job->volumes)
+        service_log(LOG_WARNING,
+                    "there is nothing to serve yet: no tensor file and no model folder");
+    return CHORE_DONE;
+}
+
+static int run_service(struct arguments *arguments, struct service *service, struct error *err)
+{
+    AUTO(metrics_stop) struct metrics *metrics = NULL;
+    AUTO(tls_free) struct tls *tls = NULL;
+    AUTO(close) int listener = -1;
+    __attribute__((cleanup(chore_stop))) struct chore looking;
+    struct endpoint endpoint;
+    struct endpoint scraped;
+    chore_init(&looking, look_around, service);
+    /* A quarter of the descriptors is for the served files. */
+    uint64_t sockets =
+        max_u64(arguments->file_limit, 4 * (uint64_t)SPARE_FILES) / 4 * 3 - SPARE_FILES;
+    arguments->subject = arguments->metrics;
+    if (arguments->metrics)
+        TRY(serve_metrics(arguments->metrics, service, &scraped, &metrics, err));
+    arguments->subject = arguments->listen ? arguments->listen : DEFAULT_ADDRESS;
+    TRY(listen_as_asked(arguments, &endpoint, &tls, &listener, err));
+    log_address("listening", endpoint.tls ? "hurrays" : "hurray", &endpoint, "");
+    if (metrics)
+        log_address("metrics", "http", &scraped, "/metrics");
     service_notify_ready();
+
+    int result = arguments->count ? chore_start(&looking, err) : 0;
+    if (result == 0)
+        result =
+            server_run(service, listener, tls, min_u64(arguments->max_connections, sockets), err);
+    if (endpoint.unix_socket)
+        unlink(endpoint.path);
+    return result;
 }
 
 int command_serve(struct arguments *arguments, struct error *err)
 {
     AUTO(free) struct store *store = NULL;
     AUTO(library_close) struct library *library = NULL;
-    AUTO(tls_free) struct tls *tls = NULL;
-    AUTO(close) int listener = -1;
     struct location_options source = arguments->location;
-    struct endpoint endpoint;
     if (!arguments->count && !arguments->store)
         return fail(err, EINVAL, "serve needs a PATH, a --store, or both");
-    /* A quarter of the descriptors is for the served files. */
-    uint64_t sockets =
-        max_u64(arguments->file_limit, 4 * (uint64_t)SPARE_FILES) / 4 * 3 - SPARE_FILES;
-
     if (arguments->store)
         TRY(store_open(arguments->store, arguments->store_limit, &store, err));
     source.credentials = (struct credentials){.ca = source.credentials.ca,
                                               .token_file = source.credentials.token_file};
     source.open.witness = (struct witness){.tell = service_log_omission};
     TRY(library_open(arguments->subject, store, &source, &library, err));
-    arguments->subject = arguments->listen ? arguments->listen : DEFAULT_ADDRESS;
-    TRY(listen_as_asked(arguments, &endpoint, &tls, &listener, err));
-    announce(&endpoint);
 
-    struct service service = {.library = library, .transcode_limit = arguments->transcode_limit};
-    int result =
-        server_run(&service, listener, tls, min_u64(arguments->max_connections, sockets), err);
-    if (endpoint.unix_socket)
-        unlink(endpoint.path);
-    return result;
+    struct service service = {.library = library,
+                              .trusts_everyone = checks_clients(arguments) || arguments->insecure,
+                              .transcode_limit = arguments->transcode_limit,
+                              .log = service_log};
+    listings_init(&service.listings, library,
+                  min_u64(arguments->max_held, arguments->file_limit / 8));
+    return run_service(arguments, &service, err);
 }

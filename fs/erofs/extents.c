@@ -27,7 +27,9 @@ static void disk_free(void *pointer)
 {
     struct disk *disk = pointer;
     images_free(disk->images);
-    source_close(disk->source);
+    if (disk->ward)
+        guard_remove(disk->ward);
+    source_unkeep(disk->source);
     free(disk);
 }
 
@@ -65,7 +67,7 @@ static int disk_of(struct extents *extents, struct source *source, struct disk *
     NEW(disk, 1, err);
     disk->entry.key = (uintptr_t)source;
     TRY(map_add(&extents->disks, &disk->entry, err));
-    disk->source = source_share(source);
+    disk->source = source_keep(source);
     return set_up(extents, *out = TAKE(disk), err);
 }
 
@@ -97,6 +99,35 @@ void extents_free(struct extents *extents)
     map_free(&extents->disks, disk_free);
     guard_free(extents->guard);
     free(extents);
+}
+
+static bool forget_files(void *record, void *gone)
+{
+    const struct disk *disk = record;
+    if (disk->images)
+        images_forget(disk->images, *(struct key_filter *)gone);
+    return false;
+}
+
+void extents_forget(struct extents *extents, struct key_filter gone)
+{
+    LOCK(&extents->mutex);
+    map_sweep(&extents->disks, forget_files, &gone);
+}
+
+static bool free_if_abandoned(void *disk, void *context)
+{
+    bool abandoned = source_is_abandoned(((struct disk *)disk)->source);
+    (void)context;
+    if (abandoned)
+        disk_free(disk);
+    return abandoned;
+}
+
+void extents_prune(struct extents *extents)
+{
+    LOCK(&extents->mutex);
+    map_sweep(&extents->disks, free_if_abandoned, NULL);
 }
 
 uint64_t extents_readahead(struct extents *extents)

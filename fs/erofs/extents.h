@@ -10,6 +10,9 @@ struct extents;
 /* Fails if extents cannot work for `sample`, unless that is NULL. */
 int extents_new(struct source *sample, uint64_t readahead, struct extents **out, struct error *err);
 void extents_free(struct extents *extents);
+void extents_forget(struct extents *extents, struct key_filter gone);
+/* Lets go of the sources that nobody else has. */
+void extents_prune(struct extents *extents);
 uint64_t extents_readahead(struct extents *extents);
 
 struct extents_file {

@@ -253,6 +253,22 @@ int guard_add(struct guard *guard, int file, struct ward **out, struct error *er
     return 0;
 }
 
+static void dismiss(struct ward *ward)
+{
+    LOCK(&ward->guard->mutex);
+    struct ward **link = &ward->guard->wards;
+    while (*link != ward)
+        link = &(*link)->next;
+    stand_down(ward);
+    *link = ward->next;
+}
+
+void guard_remove(struct ward *ward)
+{
+    dismiss(ward);
+    ward_free(ward);
+}
+
 int ward_device(const struct ward *ward)
 {
     return ward->device;

@@ -9,13 +9,15 @@
 #include "codec/base/scope.h"
 
 struct guard;
-struct ward; /* One of its files, for as long as the guard lasts. */
+struct ward; /* One of its files. */
 
 int guard_new(struct guard **out, struct error *err);
 void guard_free(struct guard *guard);
 
 /* Fails if the file cannot be guarded. `file` stays the caller's. */
 int guard_add(struct guard *guard, int file, struct ward **out, struct error *err);
+/* Nobody may be using it. */
+void guard_remove(struct ward *ward);
 /* The way to the file that the kernel must use for its reads, and nobody else. */
 int ward_device(const struct ward *ward);
 

@@ -12,13 +12,13 @@
 enum { MAX_IMAGES = MAX_IMAGE_FILES / EROFS_SLOTS, MOUNT_ATTEMPTS = 16 };
 
 struct image {
-    int file, root;
-    unsigned used;
+    int file, root; /* Both -1 once all of its slots have been used and forgotten. */
+    unsigned used, forgotten;
 };
 
 struct placement {
     struct map_entry entry;
-    const struct image *image;
+    struct image *image;
     unsigned slot;
 };
 
@@ -66,14 +66,17 @@ static int mount_tuned(struct images *images, int file, bool buffered, int *out,
 static int add_image(struct images *images, bool buffered, struct error *err)
 {
     AUTO(close) int file = -1;
-    struct image *image = &images->all[images->count];
-    if (images->count == MAX_IMAGES)
+    struct image *image = images->all;
+    while (image < images->all + images->count && image->root >= 0)
+        image++;
+    if (image == images->all + MAX_IMAGES)
         return fail(err, EMFILE, "more than %d files have used it", MAX_IMAGE_FILES);
     TRY(hidden_file(&file, err));
     TRY(erofs_write_skeleton(file, images->setup.device_size, err));
     TRY(mount_tuned(images, file, buffered, &image->root, err));
     image->file = take_fd(&file);
-    images->count++;
+    image->used = image->forgotten = 0;
+    images->count += image == images->all + images->count;
     images->filling[buffered] = image;
     return 0;
 }
@@ -83,10 +86,12 @@ static int place(struct images *images, uint64_t key, const struct erofs_file *f
 {
     AUTO(free) struct placement *placement = NULL;
     NEW(placement, 1, err);
-    if (!images->filling[buffered] || images->filling[buffered]->used == EROFS_SLOTS)
+    if (!images->filling[buffered])
         TRY(add_image(images, buffered, err));
     struct image *image = images->filling[buffered];
     *placement = (struct placement){.entry.key = key, .image = image, .slot = image->used++};
+    if (image->used == EROFS_SLOTS)
+        images->filling[buffered] = NULL;
     TRY(erofs_write_slot(image->file, placement->slot, file, images->setup.device_size, err));
     TRY(map_add(&images->placements, &placement->entry, err));
     *out = TAKE(placement);
@@ -133,6 +138,31 @@ bool images_have(struct images *images, uint64_t key)
     return map_find(&images->placements, key);
 }
 
+static bool forget_placement(void *record, void *filter)
+{
+    AUTO(close) int fd = -1;
+    struct placement *placement = record;
+    struct image *image = placement->image;
+    const struct key_filter *gone = filter;
+    struct error ignored;
+    if (placement->entry.key == SAMPLE_KEY || !gone->matches(gone->context, placement->entry.key))
+        return false;
+    if (open_slot(image->root, placement->slot, &fd, &ignored) == 0)
+        posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+    if (++image->forgotten == EROFS_SLOTS) {
+        close(take_fd(&image->root));
+        close(take_fd(&image->file));
+    }
+    free(placement);
+    return true;
+}
+
+void images_forget(struct images *images, struct key_filter gone)
+{
+    LOCK(&images->mutex);
+    map_sweep(&images->placements, forget_placement, &gone);
+}
+
 uint64_t images_readahead(struct images *images)
 {
     return images->readahead;
@@ -151,8 +181,8 @@ void images_free(struct images *images)
     if (!images)
         return;
     for (size_t i = 0; i < images->count; i++) {
-        close(images->all[i].root);
-        close(images->all[i].file);
+        close_at_exit(&images->all[i].root);
+        close_at_exit(&images->all[i].file);
     }
     map_free(&images->placements, free);
     free(images);

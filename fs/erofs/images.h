@@ -11,6 +11,11 @@ enum { MAX_IMAGE_FILES = 256 * EROFS_SLOTS };
 
 struct images;
 
+struct key_filter {
+    bool (*matches)(void *context, uint64_t key);
+    void *context;
+};
+
 struct images_setup {
     int device; /* A regular file, which is borrowed. */
     uint64_t device_size;
@@ -29,6 +34,8 @@ bool images_have(struct images *images, uint64_t key);
  * first time, `file` describes it, and `buffered` has it read through the device's page cache. */
 int images_open(struct images *images, uint64_t key, const struct erofs_file *file, bool buffered,
                 int *fd, struct error *err);
+/* Forgets those keys, and drops their cached pages. */
+void images_forget(struct images *images, struct key_filter gone);
 /* Reads the first block of the device as a file, which must start with `expected`. */
 int images_check(struct images *images, struct span expected, struct error *err);
 /* Opens that file again, to test passthrough with. */

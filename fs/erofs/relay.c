@@ -1,7 +1,6 @@
 #include "fs/erofs/relay.h"
 
 #include "codec/base/sort.h"
-#include "fs/erofs/images.h"
 
 #define SAMPLE_KEY 0 /* No inode has this number. */
 
@@ -9,12 +8,13 @@ struct record {
     struct map_entry entry;
     uint64_t start; /* In the device. */
     struct content content;
-    bool direct;
+    bool direct, gone;
+    atomic_uint reads; /* Under way. */
 };
 
 struct range {
     uint64_t start;
-    const struct record *record;
+    struct record *record;
 };
 
 struct relay {
@@ -24,7 +24,6 @@ struct relay {
     pthread_mutex_t mutex; /* Never held while the kernel is waited for. */
     struct map records;
     struct bytes ranges; /* struct range, in order. */
-    uint64_t end;
 };
 
 static void record_free(void *record)
@@ -33,25 +32,49 @@ static void record_free(void *record)
     free(record);
 }
 
+static uint64_t end_of(const struct range *range)
+{
+    return range->start + round_up(range->record->content.regions->source.size, EROFS_BLOCK);
+}
+
+/* After the last range or, once the device has been used up, in the first gap that is large enough.
+ * Gives the number of ranges before it. */
+static bool find_room(const struct relay *relay, uint64_t size, size_t *before, uint64_t *start)
+{
+    const struct range *ranges = LIST_ITEMS(struct range, &relay->ranges);
+    size_t count = *before = LIST_COUNT(struct range, &relay->ranges);
+    *start = count ? end_of(&ranges[count - 1]) : 0;
+    if (range_fits(*start, size, EROFS_MAX_DEVICE))
+        return true;
+    for (*before = 1; *before < count; ++*before)
+        if (range_fits(*start = end_of(&ranges[*before - 1]), size, ranges[*before].start))
+            return true;
+    return false;
+}
+
 static int add_record(struct relay *relay, uint64_t key, struct content *content,
                       struct record **out, struct error *err)
 {
     AUTO(free) struct record *record = NULL;
-    uint64_t size = round_up(content->regions->source.size, EROFS_BLOCK);
-    if (!range_fits(relay->end, size, EROFS_MAX_DEVICE))
+    size_t before;
+    NEW(record, 1, err);
+    record->entry.key = key;
+    record->content = *content;
+    if (!find_room(relay, round_up(content->regions->source.size, EROFS_BLOCK), &before,
+                   &record->start))
         return fail(err, EFBIG, "the relay holds files of %s in all",
                     format_size(EROFS_MAX_DEVICE).text);
     if (relay->records.count == MAX_IMAGE_FILES)
         return fail(err, EMFILE, "the relay holds %d files", MAX_IMAGE_FILES);
-    NEW(record, 1, err);
-    record->entry.key = key;
-    record->start = relay->end;
-    record->content = *content;
     TRY(map_add(&relay->records, &record->entry, err));
+    if (!bytes_grow(&relay->ranges, sizeof(struct range))) {
+        map_remove(&relay->records, &record->entry);
+        return fail_memory(err);
+    }
+    struct range *range = LIST_ITEMS(struct range, &relay->ranges) + before;
+    memmove(range + 1, range, relay->ranges.size - (before + 1) * sizeof *range);
+    *range = (struct range){record->start, record};
     content->borrowed = true;
-    relay->end += size;
-    struct range range = {record->start, record};
-    LIST_ADD(&relay->ranges, range);
     *out = TAKE(record);
     return 0;
 }
@@ -66,7 +89,7 @@ static int enter(struct relay *relay, const struct relay_file *file, struct erof
     record->direct = file->direct;
     *out =
         (struct erofs_file){.size = record->content.regions->source.size, .offset = record->start};
-    return bytes_check(&relay->ranges, err);
+    return 0;
 }
 
 int relay_open(struct relay *relay, const struct relay_file *file, int *fd, struct error *err)
@@ -82,16 +105,21 @@ int relay_open_sample(struct relay *relay, int *fd, struct error *err)
     return images_open_sample(relay->stored, fd, err);
 }
 
-static void locate(struct relay *relay, struct relay_request *read)
+/* Gives NULL if the file that was there has been forgotten. */
+static struct record *begin_read(struct relay *relay, struct relay_request *read)
 {
     LOCK(&relay->mutex);
     const struct range *ranges = LIST_ITEMS(struct range, &relay->ranges);
     size_t count = LIST_COUNT(struct range, &relay->ranges);
-    const struct record *record =
-        ranges[count_up_to(ranges, count, sizeof *ranges, read->offset) - 1].record;
-    read->file = record->content.regions;
-    read->direct = record->direct;
-    read->offset -= record->start;
+    const struct range *range =
+        &ranges[count_up_to(ranges, count, sizeof *ranges, read->offset) - 1];
+    if (range->record->gone || read->offset >= end_of(range))
+        return NULL;
+    read->file = range->record->content.regions;
+    read->direct = range->record->direct;
+    read->offset -= range->start;
+    range->record->reads++;
+    return range->record;
 }
 
 static void on_read(void *context, struct fuse_session *session, fuse_req_t request, size_t size,
@@ -99,8 +127,44 @@ static void on_read(void *context, struct fuse_session *session, fuse_req_t requ
 {
     struct relay *relay = context;
     struct relay_request read = {session, request, .size = size, .offset = offset};
-    locate(relay, &read);
+    struct record *record = begin_read(relay, &read);
+    if (!record) {
+        fuse_reply_err(request, EIO);
+        return;
+    }
     relay->reader.read(relay->reader.context, &read);
+    record->reads--;
+}
+
+/* Returns whether some of them are being read, and so stay for now. */
+static bool forget_records(struct relay *relay, struct key_filter gone)
+{
+    bool busy = false;
+    LOCK(&relay->mutex);
+    struct range *kept = LIST_ITEMS(struct range, &relay->ranges);
+    LIST_EACH(const struct range, range, &relay->ranges) {
+        struct record *record = range->record;
+        record->gone =
+            record->entry.key != SAMPLE_KEY && gone.matches(gone.context, record->entry.key);
+        if (!record->gone || record->reads) {
+            busy |= record->gone;
+            *kept++ = *range;
+            continue;
+        }
+        map_remove(&relay->records, &record->entry);
+        record_free(record);
+    }
+    relay->ranges.size = (size_t)((uint8_t *)kept - relay->ranges.data);
+    return busy;
+}
+
+int relay_forget(struct relay *relay, struct key_filter gone, struct error *err)
+{
+    while (forget_records(relay, gone))
+        TRY(wait_ms(1, err));
+    images_forget(relay->stored, gone);
+    images_forget(relay->computed, gone);
+    return 0;
 }
 
 /* The first page of the device is a file of ours. */

@@ -3,11 +3,12 @@
  *
  *     reader -> our mount (passthrough) -> EROFS -> a hidden FUSE mount -> us
  *
- * Each file has a range of the device for as long as the relay lasts, since a mapping goes on
+ * Each file has a range of the device until it is forgotten, since a mapping goes on
  * asking for bytes after the file is closed. */
 #pragma once
 
 #include "fs/erofs/device.h"
+#include "fs/erofs/images.h"
 #include "fs/tree/tree.h"
 
 struct relay;
@@ -37,6 +38,8 @@ void relay_free(struct relay *relay);
 /* What the kernel reads ahead in a stored file. */
 uint64_t relay_readahead(struct relay *relay);
 
+/* For files that nobody has open or mapped. Waits for what the kernel is still reading ahead. */
+int relay_forget(struct relay *relay, struct key_filter gone, struct error *err);
 /* Whether `key` has been opened before. */
 bool relay_has(struct relay *relay, uint64_t key);
 

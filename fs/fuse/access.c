@@ -13,6 +13,7 @@ struct grant {
 
 struct gate {
     struct map_entry entry; /* The key is the volume's address. */
+    struct volume *volume;
     struct grant grant;
     uint64_t checked_at, changed_at;
     struct way *ways[]; /* One for each origin. */
@@ -76,7 +77,7 @@ static struct grant with_rules(const struct access_rules *rules, struct grant gr
 }
 
 /* Gives its gate, checked no more than `age` ago; or NULL. Called with the lock held. */
-static const struct gate *gate_of(struct access *access, const struct volume *volume, uint64_t age)
+static const struct gate *gate_of(struct access *access, struct volume *volume, uint64_t age)
 {
     struct gate *gate = volume ? map_find(&access->gates, (uintptr_t)volume) : NULL;
     struct error ignored;
@@ -87,6 +88,8 @@ static const struct gate *gate_of(struct access *access, const struct volume *vo
             gate->entry.key = (uintptr_t)volume;
         if (gate && map_add(&access->gates, &gate->entry, &ignored) != 0)
             free(TAKE(gate));
+        if (gate)
+            gate->volume = volume_share(volume);
     }
     if (!gate || (gate->checked_at && clock_ms() < gate->checked_at + age))
         return gate;
@@ -99,9 +102,8 @@ static const struct gate *gate_of(struct access *access, const struct volume *vo
 }
 
 /* A server or an unnamed pipe has no mode to go by, so there allow_other is taken at its word. */
-int access_new(const struct access_rules *rules, const struct volume *root,
-               const struct stat *source, const char *mount_point, struct access **out,
-               struct error *err)
+int access_new(const struct access_rules *rules, struct volume *root, const struct stat *source,
+               const char *mount_point, struct access **out, struct error *err)
 {
     AUTO(access_free) struct access *access = NULL;
     struct grant fixed = private_grant();
@@ -120,11 +122,39 @@ int access_new(const struct access_rules *rules, const struct volume *root,
     return 0;
 }
 
+static void gate_free(void *record)
+{
+    struct gate *gate = record;
+    for (size_t i = 0; i < LIST_COUNT(int, &gate->volume->origins); i++)
+        way_leave(gate->ways[i]);
+    volume_close(gate->volume);
+    free(gate);
+}
+
+static bool free_if_abandoned(void *gate, void *any)
+{
+    if (((struct gate *)gate)->volume->owners > 1)
+        return false;
+    gate_free(gate);
+    return *(bool *)any = true;
+}
+
+/* A directory that goes may leave its sources with only their gates. */
+void access_prune(struct access *access)
+{
+    LOCK(&access->mutex);
+    for (bool any = true; any;) {
+        any = false;
+        map_sweep(&access->gates, free_if_abandoned, &any);
+    }
+    ways_prune(&access->ways);
+}
+
 void access_free(struct access *access)
 {
     if (!access)
         return;
-    map_free(&access->gates, free);
+    map_free(&access->gates, gate_free);
     ways_free(&access->ways);
     free(access);
 }
@@ -134,7 +164,7 @@ bool access_can_change(const struct access *access)
     return access->can_change;
 }
 
-void access_apply(struct access *access, const struct volume *volume, struct stat *status)
+void access_apply(struct access *access, struct volume *volume, struct stat *status)
 {
     struct grant grant = access->fixed;
     if (access->can_change) {
@@ -148,7 +178,7 @@ void access_apply(struct access *access, const struct volume *volume, struct sta
 }
 
 /* A request does not name its caller's other groups, so for a moment they count for nothing. */
-bool access_admits(struct access *access, const struct volume *volume, uid_t uid, gid_t gid)
+bool access_admits(struct access *access, struct volume *volume, uid_t uid, gid_t gid)
 {
     if (!access->can_change || uid == geteuid() || uid == 0)
         return true;

@@ -17,16 +17,18 @@ struct access_rules {
 struct access;
 
 /* Call it before mounting. Without `allow_other`, the mode is that of `source`, unless that is
- * NULL. Borrows the mount point; volumes must outlive it too. */
-int access_new(const struct access_rules *rules, const struct volume *root,
-               const struct stat *source, const char *mount_point, struct access **out,
-               struct error *err);
+ * NULL. Borrows the mount point. */
+int access_new(const struct access_rules *rules, struct volume *root, const struct stat *source,
+               const char *mount_point, struct access **out, struct error *err);
 void access_free(struct access *access);
 DEFINE_AUTO(access_free)
+
+/* Lets go of the volumes that nobody else has. */
+void access_prune(struct access *access);
 
 bool access_can_change(const struct access *access);
 /* Adds the owner and the permissions to the attributes of a file or folder of a volume. One that
  * could not be opened is NULL, and for the daemon's user alone. */
-void access_apply(struct access *access, const struct volume *volume, struct stat *status);
+void access_apply(struct access *access, struct volume *volume, struct stat *status);
 /* For an opener whom the kernel has let in, perhaps by a mode that no longer holds. */
-bool access_admits(struct access *access, const struct volume *volume, uid_t uid, gid_t gid);
+bool access_admits(struct access *access, struct volume *volume, uid_t uid, gid_t gid);

@@ -49,6 +49,7 @@ static bool is_unwanted(void *context)
     if (now < attention->checked_at + CHECK_INTERVAL_MS)
         return false;
     if (fuse_session_exited(attention->session) ||
+        (attention->heeds_any_signal && fuse_req_interrupted(attention->request)) ||
         caller_is_leaving(attention, now - attention->started_at))
         return true;
     attention->checked_at = now;
@@ -58,7 +59,7 @@ static bool is_unwanted(void *context)
 void attention_begin(struct attention *attention, struct fuse_session *session, fuse_req_t request)
 {
     uint64_t now = clock_ms();
-    *attention = (struct attention){session, request, fuse_req_ctx(request)->pid, now, now};
+    *attention = (struct attention){session, request, fuse_req_ctx(request)->pid, now, now, false};
     interrupt_set((struct interrupt){is_unwanted, attention});
 }
 

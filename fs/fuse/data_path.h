@@ -59,5 +59,8 @@ struct route {
 int data_paths_choose(struct data_paths *paths, uint64_t inode, struct content *content,
                       bool through_us, struct route *route, struct error *err);
 void data_paths_release(struct data_paths *paths, uint64_t inode, const struct route *route);
+/* Forgets the inodes that are gone; and then the sources that nobody else has. */
+int data_paths_forget(struct data_paths *paths, struct key_filter gone, struct error *err);
+void data_paths_prune(struct data_paths *paths);
 /* The same bytes past the page cache or, if they cannot be had so, `source` itself. */
 struct source *data_paths_bypass(const struct data_paths *paths, struct source *source);

@@ -19,13 +19,18 @@ static void note_omission(void *context, const struct error *why)
     journal_add(&((struct filesystem *)context)->journal, why);
 }
 
+static void wake(void *context)
+{
+    chore_wake(&((struct filesystem *)context)->upkeep.chore);
+}
+
 int filesystem_new(struct volume *volume, struct access *access,
                    const struct filesystem_options *options, struct filesystem **out,
                    struct error *err)
 {
     AUTO(filesystem_free) struct filesystem *fs = NULL;
     NEW(fs, 1, err);
-    fs->volume = volume;
+    upkeep_init(fs, options->renewal, volume);
     fs->access = access;
     fs->journal.label = options->label;
     pthread_mutex_init(&fs->journal.mutex, NULL);
@@ -34,8 +39,9 @@ int filesystem_new(struct volume *volume, struct access *access,
     fs->copies = (struct pool)POOL(LARGEST_READ);
     if ((errno = pthread_key_create(&fs->pipes, pipe_free)))
         return fail_errno(err, "pthread_key_create");
-    TRY(tree_new(volume, &(struct tree_options){options->view, describe, fs, {note_omission, fs}},
-                 &fs->tree, err));
+    struct tree_options tree = {options->view,      fs->upkeep.follows, describe, wake, fs,
+                                {note_omission, fs}};
+    TRY(tree_new(volume, &tree, &fs->tree, err));
     TRY(data_paths_probe(&fs->paths, volume, &options->paths,
                          (struct relay_reader){on_relay_read, fs}, err));
     fs->reads = fs->read_bytes = 0; /* Those of the probe were nobody's. */
@@ -48,6 +54,7 @@ void filesystem_free(struct filesystem *fs)
     if (!fs)
         return;
     map_free(&fs->open_files, open_file_free);
+    map_free(&fs->open_folders, open_folder_free);
     data_paths_free(&fs->paths);
     tree_free(fs->tree);
     pool_free(&fs->copies);
@@ -57,20 +64,31 @@ void filesystem_free(struct filesystem *fs)
 bool refuse_own_request(fuse_req_t request)
 {
     pid_t caller = fuse_req_ctx(request)->pid;
-    bool own =
-        !filesystem_of(request)->volume->source && caller && tgkill(getpid(), caller, 0) == 0;
+    bool own = caller && tgkill(getpid(), caller, 0) == 0;
     if (own)
         fuse_reply_err(request, ELOOP);
     return own;
 }
 
-const struct volume *volume_behind(struct filesystem *fs, uint64_t inode)
+struct volume *volume_behind(struct filesystem *fs, uint64_t inode)
 {
-    const struct volume *volume = fs->volume;
+    struct volume *volume = NULL;
     struct error ignored; /* Whoever looks inside will meet it again. */
-    return !access_can_change(fs->access) || tree_volume(fs->tree, inode, &volume, &ignored) == 0
-               ? volume
-               : NULL;
+    if (access_can_change(fs->access))
+        tree_volume(fs->tree, inode, &volume, &ignored);
+    return volume;
+}
+
+int describe_entry(struct filesystem *fs, uint64_t inode, struct fuse_entry_param *entry,
+                   struct error *err)
+{
+    bool changing = !tree_is_folder(inode) && tree_is_changing(fs->tree, inode);
+    entry->ino = inode;
+    entry->attr_timeout = changing ? 0 : access_can_change(fs->access) ? ACCESS_SECONDS : FOREVER;
+    TRY(tree_stat(fs->tree, inode, &entry->attr, err));
+    AUTO(volume_close) struct volume *volume = volume_behind(fs, inode);
+    access_apply(fs->access, volume, &entry->attr);
+    return 0;
 }
 
 /* Readers get few codes, each with one meaning. ENOENT in particular would end a listing quietly.

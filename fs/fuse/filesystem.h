@@ -6,20 +6,22 @@
 #include "fs/fuse/data_path.h"
 #include "fs/fuse/journal.h"
 #include "fs/fuse/twins.h"
+#include "fs/fuse/upkeep.h"
 #include "fs/tree/tree.h"
 
 struct filesystem {
     struct data_paths paths; /* First, for its `passthrough`. */
-    struct volume *volume;
     struct tree *tree;
     struct access *access;
     struct journal journal;
     struct twins twins;
+    struct upkeep upkeep;
     struct pool copies;  /* For replies. */
     pthread_key_t pipes; /* Each thread's, for splicing. */
 
     pthread_mutex_t mutex;
     struct map open_files; /* By node: an inode, or its twin. */
+    struct map open_folders;
     _Atomic uint64_t reads, read_bytes;
 };
 
@@ -28,10 +30,11 @@ extern const struct fuse_lowlevel_ops filesystem_operations;
 struct filesystem_options {
     enum view view;
     struct path_options paths;
+    struct renewal renewal;
     const char *label; /* Names the mount in the log. */
 };
 
-/* Borrows the volume and the access rules, and probes the data paths. */
+/* Shares the volume, borrows the access rules, and probes the data paths. */
 int filesystem_new(struct volume *volume, struct access *access,
                    const struct filesystem_options *options, struct filesystem **out,
                    struct error *err);
@@ -45,11 +48,24 @@ static inline struct filesystem *filesystem_of(fuse_req_t request)
     return fuse_req_userdata(request);
 }
 
-/* A link in a directory may lead into our own mount, where we would wait for ourselves. Replies
+/* A link or a path may lead into our own mount, where we would wait for ourselves. Replies
  * with an error if the request is the daemon's, and returns whether it did. */
 bool refuse_own_request(fuse_req_t request);
-/* The volume whose origins decide who may see an inode; NULL if it cannot be opened. */
-const struct volume *volume_behind(struct filesystem *fs, uint64_t inode);
+/* Shares the volume whose origins decide who may see an inode. Gives NULL if that cannot be opened,
+ * or has no say. */
+struct volume *volume_behind(struct filesystem *fs, uint64_t inode);
+/* Lookup, getattr and readdirplus all take their attributes from here: if they differed, the kernel
+ * would drop the pages under a live mapping. */
+int describe_entry(struct filesystem *fs, uint64_t inode, struct fuse_entry_param *entry,
+                   struct error *err);
+
+void on_opendir(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info);
+void on_readdir(fuse_req_t request, fuse_ino_t inode, size_t room, off_t offset,
+                struct fuse_file_info *info);
+void on_readdirplus(fuse_req_t request, fuse_ino_t inode, size_t room, off_t offset,
+                    struct fuse_file_info *info);
+void on_releasedir(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info);
+void open_folder_free(void *folder);
 
 /* Until its end, waits on this thread give up if the caller is killed or the daemon told to stop.
  */
@@ -58,6 +74,7 @@ struct attention {
     fuse_req_t request;
     pid_t caller;
     uint64_t started_at, checked_at;
+    bool heeds_any_signal; /* Set it for a wait that may be endless. */
 };
 
 #define ATTEND_IN(session, request)                                                                \
@@ -75,8 +92,10 @@ void reply_error(fuse_req_t request, const struct error *err);
 struct open_file {
     struct map_entry entry;
     unsigned users;
+    uint64_t inode; /* Held. */
     struct content content;
     struct route route;
+    struct arrivals *arrivals; /* Or NULL. */
 };
 
 /* A read holds its file, since the release can arrive before the reply has returned. */

@@ -5,6 +5,7 @@
 void open_file_free(void *file)
 {
     content_close(&((struct open_file *)file)->content);
+    free(((struct open_file *)file)->arrivals);
     free(file);
 }
 
@@ -17,8 +18,10 @@ static struct open_file *file_of(const struct fuse_file_info *info)
 
 static void discard(struct filesystem *fs, struct open_file *file)
 {
-    data_paths_release(&fs->paths, inode_of_node(file->entry.key), &file->route);
+    uint64_t inode = file->inode;
+    data_paths_release(&fs->paths, inode, &file->route);
     open_file_free(file);
+    tree_release(fs->tree, inode, 1);
 }
 
 /* Joins those who have the inode open or, if there are none, offers them `new`, which may be NULL.
@@ -67,7 +70,12 @@ static int prepare(struct filesystem *fs, uint64_t node, int flags, struct open_
     NEW(file, 1, err);
     /* A snapshot is listed too, to be freed after an unmount, but under a key that no inode has. */
     file->entry.key = changing ? ~(uintptr_t)file : node;
+    if (tree_is_arrivals(inode)) {
+        NEW(file->arrivals, 1, err);
+        pthread_mutex_init(&file->arrivals->mutex, NULL);
+    }
     TRY(tree_open(fs->tree, inode, &file->content, err));
+    tree_hold(fs->tree, file->inode = inode);
     if (data_paths_choose(&fs->paths, inode, &file->content, through_us, &file->route, &fallback)) {
         error_prefix(&fallback, "a file takes the %s path instead",
                      data_path_name(file->route.path));
@@ -116,6 +124,7 @@ static bool reply_open(fuse_req_t request, fuse_ino_t node, struct open_file *fi
     info->fh = (uintptr_t)file;
     info->direct_io = tree_is_changing(fs->tree, inode_of_node(node));
     info->keep_cache = !info->direct_io;
+    info->nonseekable = file->arrivals != NULL;
     info->noflush = 1;
     return (file->route.backing_id ? passthrough_reply_open(request, info, file->route.backing_id)
                                    : fuse_reply_open(request, info)) == 0;
@@ -130,8 +139,8 @@ void on_open(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
     if (refuse_own_request(request))
         return;
     ATTEND(request);
-    if (!access_admits(fs->access, volume_behind(fs, inode_of_node(node)), opener->uid,
-                       opener->gid))
+    AUTO(volume_close) struct volume *volume = volume_behind(fs, inode_of_node(node));
+    if (!access_admits(fs->access, volume, opener->uid, opener->gid))
         fuse_reply_err(request, EACCES);
     else if (acquire(fs, node, info->flags, &file, &err) != 0)
         reply_error(request, &err);

@@ -17,37 +17,35 @@ static void on_init(void *user_data, struct fuse_conn_info *connection)
     passthrough_negotiate(&fs->paths.passthrough, connection);
 }
 
-/* Lookup, getattr and readdirplus all take their attributes from here: if they differed, the kernel
- * would drop the pages under a live mapping. */
-static int describe_entry(struct filesystem *fs, uint64_t inode, struct fuse_entry_param *entry,
-                          struct error *err)
-{
-    bool changing = !tree_is_folder(inode) && tree_is_changing(fs->tree, inode);
-    entry->ino = inode;
-    entry->entry_timeout = FOREVER;
-    entry->attr_timeout = changing ? 0 : access_can_change(fs->access) ? ACCESS_SECONDS : FOREVER;
-    TRY(tree_stat(fs->tree, inode, &entry->attr, err));
-    access_apply(fs->access, volume_behind(fs, inode), &entry->attr);
-    return 0;
-}
-
 static void on_lookup(fuse_req_t request, fuse_ino_t folder, const char *name)
 {
     struct filesystem *fs = filesystem_of(request);
-    struct fuse_entry_param entry = {.entry_timeout =
-                                         tree_is_changing(fs->tree, folder) ? 0 : FOREVER};
+    struct fuse_entry_param entry = {0};
     struct error err;
-    uint64_t inode;
+    uint64_t inode = 0;
+    bool is_given = false;
     if (refuse_own_request(request))
         return;
     ATTEND(request);
     if (tree_lookup(fs->tree, folder, name, &inode, &err) ||
         (inode && describe_entry(fs, inode, &entry, &err))) {
         reply_error(request, &err);
-        return;
+    } else {
+        if (tree_keeps_names(fs->tree, folder) && (inode || !tree_is_changing(fs->tree, folder)))
+            entry.entry_timeout = FOREVER;
+        twins_amend_entry(&fs->twins, fuse_req_ctx(request)->pid, &entry);
+        is_given = fuse_reply_entry(request, &entry) == 0;
     }
-    twins_amend_entry(&fs->twins, fuse_req_ctx(request)->pid, &entry);
-    fuse_reply_entry(request, &entry);
+    if (inode && !is_given)
+        tree_release(fs->tree, inode, 1);
+}
+
+/* The kernel holds an inode once for each time that it was given it. */
+static void on_forget(fuse_req_t request, fuse_ino_t node, uint64_t count)
+{
+    if (node != ROOT_INODE)
+        tree_release(tree_of(request), inode_of_node(node), count);
+    fuse_reply_none(request);
 }
 
 static void on_getattr(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
@@ -64,73 +62,14 @@ static void on_getattr(fuse_req_t request, fuse_ino_t node, struct fuse_file_inf
         fuse_reply_attr(request, &entry.attr, entry.attr_timeout);
 }
 
-static void on_opendir(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info)
-{
-    info->cache_readdir = info->keep_cache = !tree_is_changing(tree_of(request), inode);
-    if (!refuse_own_request(request))
-        fuse_reply_open(request, info);
-}
-
-/* An entry may go without attributes; the kernel then looks it up if someone wants them. */
-static size_t add_entry(fuse_req_t request, bool plus, const struct entry *entry, char *out,
-                        size_t room)
-{
-    struct fuse_entry_param bare = {
-        .attr = {.st_ino = entry->inode,
-                 .st_mode = tree_is_folder(entry->inode) ? S_IFDIR : S_IFREG}};
-    struct fuse_entry_param full = {0};
-    struct error ignored;
-    if (!plus)
-        return fuse_add_direntry(request, out, room, entry->name, &bare.attr, (off_t)entry->next);
-    bool described = !tree_is_costly(entry->inode) &&
-                     describe_entry(filesystem_of(request), entry->inode, &full, &ignored) == 0;
-    return fuse_add_direntry_plus(request, out, room, entry->name, described ? &full : &bare,
-                                  (off_t)entry->next);
-}
-
-static int list_folder(fuse_req_t request, fuse_ino_t folder, size_t room, uint64_t offset,
-                       bool plus, struct error *err)
-{
-    AUTO(free) char *out = NULL;
-    size_t used = 0;
-    NEW_RAW(out, room, err);
-    for (struct entry entry;; offset = entry.next) {
-        TRY(tree_next(tree_of(request), folder, offset, &entry, err));
-        size_t size = entry.inode ? add_entry(request, plus, &entry, out + used, room - used) : 0;
-        if (!size || size > room - used)
-            break;
-        used += size;
-    }
-    fuse_reply_buf(request, out, used);
-    return 0;
-}
-
-static void reply_listing(fuse_req_t request, fuse_ino_t folder, size_t room, off_t offset,
-                          bool plus)
-{
-    struct error err;
-    ATTEND(request);
-    if (list_folder(request, folder, room, (uint64_t)offset, plus, &err) != 0)
-        reply_error(request, &err);
-}
-
-static void on_readdir(fuse_req_t request, fuse_ino_t folder, size_t room, off_t offset,
-                       struct fuse_file_info *info)
-{
-    (void)info;
-    reply_listing(request, folder, room, offset, false);
-}
-
-static void on_readdirplus(fuse_req_t request, fuse_ino_t folder, size_t room, off_t offset,
-                           struct fuse_file_info *info)
-{
-    (void)info;
-    reply_listing(request, folder, room, offset, true);
-}
-
 static void on_statfs(fuse_req_t request, fuse_ino_t inode)
 {
-    const struct volume *volume = filesystem_of(request)->volume;
+    AUTO(volume_close) struct volume *volume = NULL;
+    struct error err;
+    if (tree_volume(tree_of(request), ROOT_INODE, &volume, &err) != 0) {
+        reply_error(request, &err);
+        return;
+    }
     uint64_t size =
         volume->source ? volume->source->size : volume_totals(volume, 0, volume->count).data_size;
     (void)inode;
@@ -175,13 +114,36 @@ static void on_listxattr(fuse_req_t request, fuse_ino_t node, size_t room)
     on_getxattr(request, node, NULL, room);
 }
 
+/* It may take a server a while, and could be asked without end, so it is not for other users. */
+static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, void *argument,
+                     struct fuse_file_info *info, unsigned flags, const void *in, size_t in_size,
+                     size_t out_size)
+{
+    uid_t caller = fuse_req_ctx(request)->uid;
+    struct error outcome = {0};
+    (void)argument, (void)info, (void)flags, (void)in, (void)in_size;
+    if (command != REFRESH_IOCTL || inode != ROOT_INODE || out_size != sizeof outcome) {
+        fuse_reply_err(request, ENOTTY);
+        return;
+    }
+    ATTEND(request);
+    if (caller && caller != geteuid())
+        error_set(&outcome, EPERM, "only root and the user who mounted it can refresh it");
+    else if (upkeep_refresh(&filesystem_of(request)->upkeep, &outcome) == 0)
+        outcome.code = 0;
+    fuse_reply_ioctl(request, 0, &outcome, sizeof outcome);
+}
+
 const struct fuse_lowlevel_ops filesystem_operations = {
     .init = on_init,
     .lookup = on_lookup,
+    .forget = on_forget,
     .getattr = on_getattr,
     .opendir = on_opendir,
     .readdir = on_readdir,
     .readdirplus = on_readdirplus,
+    .releasedir = on_releasedir,
+    .ioctl = on_ioctl,
     .statfs = on_statfs,
     .getxattr = on_getxattr,
     .listxattr = on_listxattr,

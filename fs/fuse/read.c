@@ -168,19 +168,44 @@ static void count_read(struct filesystem *fs, const struct reading *reading)
     fs->read_bytes += reading->size;
 }
 
+static int reply_arrivals(struct filesystem *fs, fuse_req_t request, struct arrivals *reader,
+                          size_t size, struct error *err)
+{
+    AUTO_BYTES struct bytes lines = {0};
+    TRY(wait_lock(&reader->mutex, UINT64_MAX, err));
+    int result = tree_read_arrivals(fs->tree, reader, size, &lines, err);
+    pthread_mutex_unlock(&reader->mutex);
+    TRY(result);
+    fuse_reply_buf(request, (const char *)lines.data, lines.size);
+    return 0;
+}
+
+static int reply_file(struct filesystem *fs, fuse_req_t request, const struct open_file *file,
+                      struct extent range, struct error *err)
+{
+    AUTO_CONTENT struct content latest = {0};
+    if (tree_is_growing(fs->tree, file->inode))
+        TRY(tree_open(fs->tree, file->inode, &latest, err));
+    struct reading reading = reading_of(latest.regions ? latest.regions : file->content.regions,
+                                        file->route.path == PATH_DIRECT, range.size, range.offset);
+    /* Looking at the counters should not move them. */
+    if (!tree_is_changing(fs->tree, file->inode))
+        count_read(fs, &reading);
+    return reply_range(fs, request, &reading, err);
+}
+
 void on_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
              struct fuse_file_info *info)
 {
     struct filesystem *fs = filesystem_of(request);
     struct open_file *file = open_file_hold(fs, info);
-    struct reading reading =
-        reading_of(file->content.regions, file->route.path == PATH_DIRECT, size, (uint64_t)offset);
     struct error err;
-    /* Looking at the counters should not move them. */
-    if (!tree_is_changing(fs->tree, inode_of_node(node)))
-        count_read(fs, &reading);
+    (void)node;
     ATTEND(request);
-    if (reply_range(fs, request, &reading, &err) != 0)
+    attention.heeds_any_signal = file->arrivals;
+    if (file->arrivals
+            ? reply_arrivals(fs, request, file->arrivals, size, &err)
+            : reply_file(fs, request, file, (struct extent){(uint64_t)offset, size}, &err))
         reply_error(request, &err);
     open_file_leave(fs, file);
 }

@@ -127,3 +127,18 @@ void data_paths_release(struct data_paths *paths, uint64_t inode, const struct r
     if (route->path == PATH_EXTENTS)
         ward_leave(route->ward, inode);
 }
+
+int data_paths_forget(struct data_paths *paths, struct key_filter gone, struct error *err)
+{
+    if (paths->extents)
+        extents_forget(paths->extents, gone);
+    return paths->relay ? relay_forget(paths->relay, gone, err) : 0;
+}
+
+void data_paths_prune(struct data_paths *paths)
+{
+    if (paths->extents)
+        extents_prune(paths->extents);
+    if (paths->direct)
+        direct_prune(paths->direct);
+}

@@ -8,6 +8,7 @@
 struct way {
     struct map_entry entry; /* The key is a hash of the path. */
     struct way *above, *next;
+    unsigned users; /* Callers, and the folders in it. One from before the mount has one more. */
     int fd;
     char path[]; /* As it was when it was opened. Empty for the root. */
 };
@@ -17,6 +18,29 @@ void ways_free(struct ways *ways)
     map_free(&ways->by_path, NULL);
     for (struct way *way = ways->all, *next; way; way = next) {
         next = way->next;
+        close(way->fd);
+        free(way);
+    }
+}
+
+void way_leave(struct way *way)
+{
+    if (way)
+        way->users--;
+}
+
+/* Each comes before the one above it. */
+void ways_prune(struct ways *ways)
+{
+    for (struct way **link = &ways->all, *way; (way = *link);) {
+        if (way->users) {
+            link = &way->next;
+            continue;
+        }
+        *link = way->next;
+        if (map_find(&ways->by_path, way->entry.key) == way)
+            map_remove(&ways->by_path, &way->entry);
+        way_leave(way->above);
         close(way->fd);
         free(way);
     }
@@ -38,7 +62,9 @@ static struct way *add_way(struct ways *ways, const char *path, struct way *abov
     struct error ignored; /* Then it is opened anew each time. */
     if (!way)
         return NULL;
-    *way = (struct way){{.key = key}, above, ways->all, take_fd(&fd)};
+    *way = (struct way){{.key = key}, above, ways->all, !ways->mounted, take_fd(&fd)};
+    if (above)
+        above->users++;
     memcpy(way->path, path, strlen(path) + 1);
     map_add(&ways->by_path, &way->entry, &ignored);
     return ways->all = way;
@@ -91,8 +117,11 @@ mode_t ways_admit(struct ways *ways, int fd, const struct stat *file, struct way
         return 0;
     if (!S_ISDIR(file->st_mode) || !path[1])
         path[strrchr(path, '/') ? strrchr(path, '/') - path : 0] = '\0';
-    if (!*way || strcmp((*way)->path, path) != 0)
-        *way = find_way(ways, path);
+    if (!*way || strcmp((*way)->path, path) != 0) {
+        way_leave(*way);
+        if ((*way = find_way(ways, path)))
+            (*way)->users++;
+    }
     mode_t bits = !*way ? 0 : has_access_list(fd) ? 0400 : 0444;
     for (const struct way *step = *way; step && step->above; step = step->above)
         bits &= passed_by(step->fd, file);

@@ -22,3 +22,7 @@ void ways_free(struct ways *ways);
 /* Of the owner of the open file `fd`, its group and the others: the read bits of those who surely
  * get to it, and into it if it is a folder. `*way` is NULL at first, and is kept between calls. */
 mode_t ways_admit(struct ways *ways, int fd, const struct stat *file, struct way **way);
+/* Gives up such a way, which may be NULL. */
+void way_leave(struct way *way);
+/* Closes the folders that are on nobody's way. */
+void ways_prune(struct ways *ways);

@@ -3,6 +3,7 @@
 #include <getopt.h>
 
 #include "fs/system/settings.h"
+#include "net/http/address.h"
 
 /* These mean something to mount(8), systemd or autofs, or ask for what is so anyway, or for what a
  * read-only, nosuid, nodev mount cannot be. */
@@ -133,6 +134,8 @@ static int apply_options(bool sloppy, struct mount_options *options, struct erro
         {"foreground", .flag = &options->foreground},
         {"verify", .flag = &options->verify},
         {"follow", .flag = &options->location.open.follow},
+        {"keep", .number = &options->location.open.keep, .unit = UNIT_BYTES, .lowest = 1,
+         .highest = MAX_SOURCE_SIZE},
         {"preload", .flag = &preload},
         {"allow_other", .flag = &options->access.allow_other},
         {"remount", .flag = &options->remount},
@@ -169,11 +172,13 @@ int mount_options_parse(int argc, char **argv, struct mount_options *options, st
     bool sloppy = false;
     options->access.uid = options->access.gid = options->access.umask = NOT_SET;
     options->filesystem.paths.readahead = NOT_SET;
-    for (int flag; (flag = getopt_long(argc, argv, ":o:t:sfnvrwhV", long_flags, NULL)) != -1;) {
+    for (int flag; (flag = getopt_long(argc, argv, ":o:t:N:sfnvrwhV", long_flags, NULL)) != -1;) {
         if (flag == '?' || flag == ':')
             return fail_flag(flag, argv, err);
         if (flag == 'o')
             bytes_printf(&options->list, "%s,", optarg);
+        if (flag == 'N')
+            options->namespace = optarg;
         sloppy |= flag == 's';
         options->check_only |= flag == 'f';
         options->verbose |= flag == 'v';
@@ -189,8 +194,13 @@ int mount_options_parse(int argc, char **argv, struct mount_options *options, st
     options->mount_point = argv[optind + 1];
     TRY(bytes_check(&options->list, err));
     TRY(apply_options(sloppy, options, err));
-    if (options->location.open.follow && (options->verify || location_is_remote(options->source)))
-        return fail(err, EINVAL, "follow is for a local file, and cannot go with verify");
+    const struct open_options *open = &options->location.open;
+    if (open->follow && (options->verify || open->cache.offline || is_http_url(options->source)))
+        return fail(err, EINVAL,
+                    "follow is for a local source or a Level 3 server, and cannot go "
+                    "with verify or offline");
+    if (open->keep && options->verify)
+        return fail(err, EINVAL, "keep cannot go with verify, which waits for the stream's end");
     /* To check a pipe, or to verify it, is to wait for its end. */
     options->location.open.watch = true;
     options->location.open.live = !options->check_only && !options->verify;

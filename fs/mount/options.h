@@ -5,7 +5,7 @@
 #include "net/location.h"
 
 struct mount_options {
-    const char *source, *mount_point;
+    const char *source, *mount_point, *namespace;
     struct location_options location;
     bool check_only, verbose, foreground, verify, remount, help, version;
     struct filesystem_options filesystem;

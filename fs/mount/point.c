@@ -2,9 +2,12 @@
 
 #include <fcntl.h>
 #include <mntent.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
+
+#include "fs/fuse/upkeep.h"
 
 DEFINE_AUTO(endmntent)
 
@@ -66,4 +69,34 @@ int fuse_device_check(struct error *err)
                     "--device /dev/fuse");
     return fail_errno(err,
                       "/dev/fuse is closed to this user ('chmod 666 /dev/fuse' as root opens it)");
+}
+
+int mount_point_refresh(const struct mount_point *point, struct error *err)
+{
+    AUTO(close) int root = open(point->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct error outcome;
+    if (root < 0 || ioctl(root, REFRESH_IOCTL, &outcome) != 0)
+        return fail_errno(err, "cannot ask the daemon of %s to refresh it", point->path);
+    return outcome.code ? fail(err, outcome.code, "the mount stays as it was: %.*s",
+                               (int)sizeof outcome.text, outcome.text)
+                        : 0;
+}
+
+/* Entering one changes to its root, so relative paths start at the same folder there, if it can. */
+int mount_namespace_enter(const char *name, struct error *err)
+{
+    char path[PATH_MAX];
+    char folder[PATH_MAX];
+    uint64_t process;
+    TRY(parse_number(span_of(name), 10, &process) ? path_format(path, err, "/proc/%s/ns/mnt", name)
+                                                  : path_format(path, err, "%s", name));
+    AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    bool has_folder = getcwd(folder, sizeof folder);
+    if (fd < 0 || setns(fd, CLONE_NEWNS) != 0)
+        return fail_errno(err, "cannot enter the mount namespace %s", name);
+    if (has_folder && chdir(folder) != 0 && errno != ENOENT)
+        return fail_errno(err, "cannot change to %s in the mount namespace", folder);
+    return access("/proc/self/fd", F_OK) == 0
+               ? 0
+               : fail(err, ENOENT, "the mount namespace %s has no /proc in which we show", name);
 }

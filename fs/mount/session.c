@@ -111,6 +111,8 @@ int session_serve(struct filesystem *fs, const struct mount_options *options,
         service_log(LOG_INFO, "%s", line);
     else
         syslog(LOG_DAEMON | LOG_INFO, "%s", printable);
+    AUTO(upkeep_stop) struct filesystem *kept_up = fs;
+    TRY(upkeep_start(&fs->upkeep, err));
     service_tune_memory();
     daemon_ready(daemon);
     return run_loop(session, config, err);

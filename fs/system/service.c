@@ -7,12 +7,26 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <syslog.h>
 
 #include "codec/base/text.h"
 
 DEFINE_AUTO(cap_free)
+
+/* The variable is inherited by processes whose standard error is something else. */
+static bool writes_to_journal(void)
+{
+    const char *named = secure_getenv("JOURNAL_STREAM");
+    struct short_text own;
+    struct stat status;
+    if (!named || fstat(STDERR_FILENO, &status) != 0)
+        return false;
+    snprintf(own.text, sizeof own.text, "%ju:%ju", (uintmax_t)status.st_dev,
+             (uintmax_t)status.st_ino);
+    return strcmp(named, own.text) == 0;
+}
 
 void service_log(int priority, const char *format, ...)
 {
@@ -24,7 +38,7 @@ void service_log(int priority, const char *format, ...)
     va_end(arguments);
     text_printable(line, sizeof line, span_of(raw));
     syslog(LOG_DAEMON | priority, "%s", line);
-    if (!secure_getenv("JOURNAL_STREAM")) /* The journal would get it twice. */
+    if (!writes_to_journal()) /* That would get it twice. */
         fprintf(stderr, "%s: %s\n", program_invocation_short_name, line);
 }
 

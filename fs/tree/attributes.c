@@ -9,9 +9,13 @@ int tree_attribute(struct tree *tree, uint64_t inode, const char *name, struct b
                    bool *found, struct error *err)
 {
     static const char names[] = PREFIX "dtype\0" PREFIX "shape\0" PREFIX "layout\0" PREFIX "name";
-    struct node node = node_of(tree, inode);
-    const struct volume *volume = node.branch->volume;
+    AUTO_NODE struct node node = {0};
     struct descriptor d;
+    *found = false;
+    if (is_door(inode))
+        return 0;
+    TRY(node_enter(tree, inode, &node, err));
+    const struct volume *volume = node.branch->volume;
     *found = node.index != VOLUME_ROOT &&
              (node.kind == NODE_FOLDER || node.kind == NODE_SIDECAR || node.kind >= NODE_BUFFER) &&
              !(volume_item(volume, node.index)->flags & ITEM_FOLDER);

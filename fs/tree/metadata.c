@@ -17,7 +17,9 @@ static int add_json(const json_t *json, struct regions *out, struct error *err)
 
 static json_t *counts_json(const struct volume *volume)
 {
-    struct totals all = volume_totals(volume, 0, volume->count);
+    struct totals all = volume->feed && volume->feed->window
+                            ? window_totals(volume->feed->window)
+                            : volume_totals(volume, 0, volume->count);
     return json_pack("{so so so so}", "tensors", json_from_u64(all.tensors), "composites",
                      json_from_u64(all.composites), "buffers", json_from_u64(all.buffers),
                      "data_bytes", json_from_u64(all.data_size));
@@ -62,11 +64,11 @@ bool has_own_files(const struct volume *volume)
     return !volume->growing && volume->was_folder && volume->format != FORMAT_DIRECTORY;
 }
 
-int source_json_content(struct tree *tree, struct regions *out, struct error *err)
+int source_json_content(struct branch *root, struct regions *out, struct error *err)
 {
-    struct volume *volume = tree->root->volume;
+    struct volume *volume = root->volume;
     struct branch *flat;
-    TRY(branch_flatten(tree, tree->root, &flat, err));
+    TRY(branch_flatten(root, &flat, err));
     AUTO(json_decref) json_t *source = summary_json(volume, counts_json(flat->volume));
     TRY(kv_render(volume_kv(volume), source, err));
     if (has_own_files(volume))
@@ -80,11 +82,11 @@ static int describe_damage(struct volume *volume, json_t *status, struct error *
     return volume->damage ? json_put(status, "damage", json_string(volume->damage), err) : 0;
 }
 
-int status_json_content(struct tree *tree, struct regions *out, struct error *err)
+int status_json_content(struct branch *root, struct regions *out, struct error *err)
 {
-    struct volume *volume = tree->root->volume;
+    struct volume *volume = root->volume;
     AUTO(json_decref) json_t *status = json_object();
-    TRY(tree->options.status(tree->options.context, status, err));
+    TRY(root->tree->options.status(root->tree->options.context, status, err));
     if (volume->source)
         TRY(source_describe(volume->source, status, err));
     if (volume->feed)
@@ -96,37 +98,36 @@ int status_json_content(struct tree *tree, struct regions *out, struct error *er
 /* index.jsonl is never held whole. One pass finds its size and leaves marks to render from. */
 struct index_source {
     struct source source;
-    struct tree *tree;
-    const struct volume *volume;
+    struct branch *branch;
 };
 
-static int measure_index(struct tree *tree, const struct volume *volume, uint64_t *size,
-                         struct error *err)
+static int measure_index(struct branch *branch, uint64_t *size, struct error *err)
 {
+    const struct volume *volume = branch->volume;
     AUTO_BYTES struct bytes line = {0};
-    struct bytes *marks = &tree->index.marks;
-    LOCK(&tree->index.mutex);
-    for (uint32_t count = volume->count; tree->index.count < count; tree->index.count++) {
-        struct pair mark = {tree->index.size, tree->index.count};
+    struct bytes *marks = &branch->index.marks;
+    LOCK(&branch->index.mutex);
+    for (uint32_t count = volume->count; branch->index.count < count; branch->index.count++) {
+        struct pair mark = {branch->index.size, branch->index.count};
         line.size = 0;
         TRY(interrupt_check(err));
-        TRY(sidecar_write_line(volume, tree->index.count, &line, err));
+        TRY(sidecar_write_line(volume, branch->index.count, &line, err));
         if (!marks->size ||
             mark.key - LIST_ITEMS(struct pair, marks)[LIST_COUNT(struct pair, marks) - 1].key >=
                 MARK_DISTANCE)
             LIST_ADD(marks, mark);
         TRY(bytes_check(marks, err));
-        tree->index.size += line.size;
+        branch->index.size += line.size;
     }
-    *size = tree->index.size;
+    *size = branch->index.size;
     return 0;
 }
 
-static struct pair mark_before(struct tree *tree, uint64_t offset)
+static struct pair mark_before(struct branch *branch, uint64_t offset)
 {
-    LOCK(&tree->index.mutex);
-    const struct pair *marks = LIST_ITEMS(struct pair, &tree->index.marks);
-    return marks[count_up_to(marks, LIST_COUNT(struct pair, &tree->index.marks), sizeof *marks,
+    LOCK(&branch->index.mutex);
+    const struct pair *marks = LIST_ITEMS(struct pair, &branch->index.marks);
+    return marks[count_up_to(marks, LIST_COUNT(struct pair, &branch->index.marks), sizeof *marks,
                              offset) -
                  1];
 }
@@ -135,10 +136,10 @@ static int index_read(struct source *source, void *out, size_t size, uint64_t of
                       struct error *err)
 {
     const struct index_source *file = (struct index_source *)source;
-    struct pair mark = mark_before(file->tree, offset);
+    struct pair mark = mark_before(file->branch, offset);
     AUTO_BYTES struct bytes lines = {0};
     for (uint32_t index = (uint32_t)mark.value; mark.key + lines.size < offset + size; index++)
-        TRY(sidecar_write_line(file->volume, index, &lines, err));
+        TRY(sidecar_write_line(file->branch->volume, index, &lines, err));
     if (lines.data)
         memcpy(out, lines.data + (offset - mark.key), size);
     return 0;
@@ -146,16 +147,15 @@ static int index_read(struct source *source, void *out, size_t size, uint64_t of
 
 static const struct source_ops index_ops = {.read = index_read, .close = source_free};
 
-int index_jsonl_content(struct tree *tree, struct regions *out, struct error *err)
+int index_jsonl_content(struct branch *root, struct regions *out, struct error *err)
 {
     struct index_source *index;
     uint64_t size;
     struct branch *flat;
-    TRY(branch_flatten(tree, tree->root, &flat, err));
-    TRY(measure_index(tree, flat->volume, &size, err));
+    TRY(branch_flatten(root, &flat, err));
+    TRY(measure_index(flat, &size, err));
     NEW(index, 1, err);
     source_init(&index->source, &index_ops, size);
-    index->tree = tree;
-    index->volume = flat->volume;
+    index->branch = flat;
     return regions_add_whole(out, &index->source, err);
 }

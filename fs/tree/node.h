@@ -1,6 +1,7 @@
 /* What the files of tree/ share. */
 #pragma once
 
+#include "codec/readers/window.h"
 #include "codec/volume/kept.h"
 #include "fs/tree/tree.h"
 
@@ -21,6 +22,8 @@ enum node_kind {
     NODE_SHELF_FILE,
     NODE_LINKED_FILE,
     NODE_FILES_FOLDER, /* .hurray/files, which has those of the shelf that hold no tensors. */
+    NODE_ARRIVALS,
+    NODE_WINDOW_INDEX, /* index.jsonl from some offset on, which is the rest of the inode number. */
     NODE_BUFFER = 256, /* Plus the buffer's number. */
 };
 
@@ -38,30 +41,70 @@ struct shelf {
     uint32_t first;
 };
 
+/* What the high bits of an inode number stand for: a branch or a door. */
+struct anchor {
+    struct map_entry entry; /* The key is that number. */
+    _Atomic uint64_t users; /* Held inodes, nodes, and the door or branch above it. */
+    bool is_door;
+    atomic_bool retired; /* It has left the tree, and is freed when it has no users. */
+
+    /* For tidy.c. */
+    struct anchor *next_retired;
+    uint64_t swept_at;
+    uint8_t sweeps;
+    bool dead;
+};
+
 /* A volume in the tree. Each part that is worked out on first use has its own lock. */
 struct branch {
-    struct map_entry entry; /* The key is its number, which is 0 for the root. */
+    struct anchor anchor; /* The first root has number 0. */
+    struct tree *tree;
     struct volume *volume;
     struct values *values;
-    _Atomic uint64_t doors[NODE_SHELF_FOLDER + 1]; /* By kind: the folder that links to it. */
+    uint64_t door,
+        outer_door;      /* The numbers of its own and of its directory's; 0 for the root's. */
+    struct door **doors; /* By link, made on first use; or NULL. */
     struct shelf shelf;
     pthread_mutex_t model_mutex, flat_mutex;
     struct branch *flat;
-};
-
-struct tree {
-    struct branch *root;
-    struct tree_options options;
-    pthread_mutex_t mutex;
-    struct map branches; /* The others. */
 
     struct {
         pthread_mutex_t mutex;
-        struct bytes
-            marks; /* struct pair: an offset in index.jsonl, and the item that starts there. */
+        struct bytes marks; /* struct pair: an offset in index.jsonl, and the item there. */
         uint32_t count;
         uint64_t size;
     } index;
+};
+
+/* The top of a linked volume goes by the number of its door, which a later version of the directory
+ * keeps unless the source was replaced. A directory's own door outlasts its branches. */
+struct door {
+    struct anchor anchor;
+    struct link *link;
+    struct branch *branch; /* NULL until it is looked into. */
+    uint64_t outer;        /* The number of its directory's door. */
+    int64_t modified;
+    bool has_changed; /* It has had another branch. */
+};
+
+struct tree {
+    struct tree_options options;
+    struct feed *feed; /* Of the root, which then never changes; or NULL. */
+
+    pthread_mutex_t mutex; /* For the rest, and for what doors and branches point to. */
+    struct door root;
+    struct map anchors;
+    uint64_t version; /* Changes so far. */
+    struct bytes
+        segments; /* struct branch *, for those of the feed's window that were looked at. */
+    struct anchor *retired;
+    struct bytes strays; /* struct stray */
+};
+
+/* A name that was looked up in a folder after that had left the tree. */
+struct stray {
+    uint64_t folder, time;
+    char name[NAME_MAX + 1];
 };
 
 struct node {
@@ -86,33 +129,96 @@ static inline uint64_t number_of(uint32_t index, unsigned kind)
     return (uint64_t)(uint32_t)(index + 1) << NODE_KIND_BITS | kind;
 }
 
+static inline uint64_t inode_of(uint64_t anchor, uint32_t index, unsigned kind)
+{
+    return anchor << (NODE_INDEX_BITS + NODE_KIND_BITS) | number_of(index, kind);
+}
+
 /* That of an entry of `folder`. */
 static inline uint64_t inode_in(struct node folder, uint32_t index, unsigned kind)
 {
-    return folder.branch->entry.key << (NODE_INDEX_BITS + NODE_KIND_BITS) | number_of(index, kind) |
-           (folder.outer && kind == folder.kind ? NODE_OUTER : 0);
+    return inode_of(folder.branch->anchor.entry.key, index,
+                    kind | (folder.outer && kind == folder.kind ? NODE_OUTER : 0));
 }
 
-int branch_new(struct volume *volume, struct branch **out, struct error *err);
-void branch_free(void *pointer);
-struct node node_of(struct tree *tree, uint64_t inode);
-/* The same, but a link becomes the top of its target, and a linked file the first of its shelf. */
-int node_follow(struct tree *tree, uint64_t inode, struct node *out, struct error *err);
+/* That of a door, as a folder or a file of this kind. */
+static inline uint64_t door_inode(uint64_t door, unsigned kind)
+{
+    return inode_of(door, VOLUME_ROOT,
+                    kind | (kind == NODE_NPY_FOLDER || kind == NODE_SHELF_FOLDER ? NODE_OUTER : 0));
+}
+
+static inline unsigned root_kind(const struct tree *tree)
+{
+    return tree->options.view == VIEW_NONE  ? NODE_FOLDER
+           : tree->options.view == VIEW_NPY ? NODE_NPY_FOLDER
+                                            : NODE_SHELF_FOLDER;
+}
+
+static inline struct window *window_of(const struct tree *tree)
+{
+    return tree->feed ? tree->feed->window : NULL;
+}
+
+/* With the lock held. */
+struct anchor *anchor_of(struct tree *tree, uint64_t inode);
+/* Also with the lock held. The branch has one user, and starts retired if its door is. */
+int branch_add(struct tree *tree, struct volume *volume, const struct door *door,
+               struct branch **out, struct error *err);
+void anchor_retire(struct tree *tree, struct anchor *anchor);
+void anchor_release(struct tree *tree, struct anchor *anchor, uint64_t count);
+/* Leaves alone the anchors that it uses. */
+void anchor_free(void *anchor);
+
+/* Holds the branch until node_leave(). A door becomes the top of its target, and a linked file the
+ * first of its shelf. */
+int node_enter(struct tree *tree, uint64_t inode, struct node *out, struct error *err);
+void node_leave(struct node *node);
+#define AUTO_NODE __attribute__((cleanup(node_leave)))
+/* Whether the inode goes by a door, and so by whichever branch that has. */
+bool is_door(uint64_t inode);
+/* The inode of a link of this branch, which holds it. */
+int link_inode(struct branch *branch, uint32_t link, unsigned kind, uint64_t *out,
+               struct error *err);
+/* Enters the top of the window's segment that has the first item at or after `position`, as a
+ * folder of this kind. Leaves the branch NULL if there is none. */
+int segment_enter(struct tree *tree, uint64_t position, unsigned kind, struct node *out,
+                  uint32_t *index, struct error *err);
 /* The branch itself or, if it has links, one in which they are folders. */
-int branch_flatten(struct tree *tree, struct branch *branch, struct branch **out,
-                   struct error *err);
+int branch_flatten(struct branch *branch, struct branch **out, struct error *err);
+
+struct tree_listing {
+    uint64_t folder;
+    struct node node, segment;
+    bool with_hidden; /* It also gives what can only be looked up. */
+};
+
+/* A folder that goes by a door. Its node does not hold the branch. */
+struct top {
+    uint64_t inode;
+    struct node node;
+};
+
+enum { MAX_TOPS = 3 };
+
+/* Those that show this branch, or did. Gives their count. */
+size_t door_tops(struct branch *branch, struct top tops[MAX_TOPS]);
+
+/* As tree_lookup(), in the branch that `node` has for `folder`. */
+int node_lookup(uint64_t folder, struct node node, const char *name, uint64_t *inode,
+                struct error *err);
 
 /* Whether it is a folder that was read as a whole, and so has .hurray/files. */
 bool has_own_files(const struct volume *volume);
 /* Each appends a file's content. */
-int source_json_content(struct tree *tree, struct regions *out, struct error *err);
-int status_json_content(struct tree *tree, struct regions *out, struct error *err);
-int index_jsonl_content(struct tree *tree, struct regions *out, struct error *err);
+int source_json_content(struct branch *root, struct regions *out, struct error *err);
+int status_json_content(struct branch *root, struct regions *out, struct error *err);
+int index_jsonl_content(struct branch *root, struct regions *out, struct error *err);
 int npy_content(struct values *values, uint32_t index, struct regions *out, struct error *err);
 /* 0 if the item has no .npy file. */
 int npy_size(struct values *values, uint32_t index, uint64_t *size, struct error *err);
 /* The result belongs to the tree. */
-int model_content(struct tree *tree, struct node model, struct regions **out, struct error *err);
+int model_content(struct node model, struct regions **out, struct error *err);
 
 struct shelf_entry {
     struct span name;

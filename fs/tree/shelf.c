@@ -8,7 +8,7 @@
 /* A server without a listing never ends, so its model is what has been named by first use. */
 bool shelf_exists(const struct volume *volume)
 {
-    return !volume->growing || volume->feed->demand;
+    return !volume->feed || (!volume->feed->window && (!volume->growing || volume->feed->demand));
 }
 
 struct shelf_entry *shelf_at(const struct branch *branch, uint32_t index)

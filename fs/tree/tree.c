@@ -11,8 +11,10 @@ int tree_new(struct volume *volume, const struct tree_options *options, struct t
     NEW(tree, 1, err);
     tree->options = *options;
     pthread_mutex_init(&tree->mutex, NULL);
-    pthread_mutex_init(&tree->index.mutex, NULL);
-    TRY(branch_new(volume, &tree->root, err));
+    tree->feed = volume->feed;
+    tree->root.anchor.is_door = true;
+    tree->root.modified = volume->modified;
+    TRY(branch_add(tree, volume, &tree->root, &tree->root.branch, err));
     *out = TAKE(tree);
     return 0;
 }
@@ -21,17 +23,39 @@ void tree_free(struct tree *tree)
 {
     if (!tree)
         return;
-    bytes_free(&tree->index.marks);
-    map_free(&tree->branches, branch_free);
-    branch_free(tree->root);
+    map_free(&tree->anchors, anchor_free);
+    bytes_free(&tree->segments);
+    bytes_free(&tree->strays);
     free(tree);
 }
 
-bool tree_is_changing(const struct tree *tree, uint64_t inode)
+/* What has once been open to change stays so, as the kernel may hold an older state of it. */
+bool tree_is_changing(struct tree *tree, uint64_t inode)
 {
-    /* What has once been open to change stays so, as the kernel may hold an older state of it. */
-    return kind_of(inode) == NODE_STATUS_JSON ||
-           (tree->root->volume->feed && index_of(inode) == VOLUME_ROOT);
+    if (kind_of(inode) == NODE_STATUS_JSON || kind_of(inode) == NODE_WINDOW_INDEX ||
+        (tree->feed && index_of(inode) == VOLUME_ROOT))
+        return true;
+    if (!tree_is_folder(inode) || !is_door(inode))
+        return false;
+    LOCK(&tree->mutex);
+    return tree->options.follow || ((struct door *)anchor_of(tree, inode))->has_changed;
+}
+
+bool tree_keeps_names(struct tree *tree, uint64_t folder)
+{
+    if (tree->feed)
+        return !window_of(tree) || index_of(folder) != VOLUME_ROOT;
+    if (!tree->options.follow || !is_door(folder))
+        return true;
+    LOCK(&tree->mutex);
+    const struct door *door = (struct door *)anchor_of(tree, folder);
+    return door != &tree->root && door->branch && door->branch->volume->format != FORMAT_DIRECTORY;
+}
+
+bool tree_is_growing(struct tree *tree, uint64_t inode)
+{
+    return tree->feed &&
+           (kind_of(inode) == NODE_INDEX_JSONL || kind_of(inode) == NODE_WINDOW_INDEX);
 }
 
 bool tree_is_costly(uint64_t inode)
@@ -61,7 +85,14 @@ static struct slice buffer_of(struct node node)
     return volume_buffer(volume, volume_item(volume, node.index), node.kind - NODE_BUFFER);
 }
 
-static int fill(struct tree *tree, struct node node, struct regions *out, struct error *err)
+static int window_index_content(struct tree *tree, uint64_t start, struct regions *out,
+                                struct error *err)
+{
+    struct source *index = window_index(window_of(tree));
+    return regions_add_slice(out, (struct slice){index, start, index->size - start}, err);
+}
+
+static int fill(uint64_t inode, struct node node, struct regions *out, struct error *err)
 {
     switch (node.kind) {
     case NODE_SIDECAR:
@@ -69,11 +100,15 @@ static int fill(struct tree *tree, struct node node, struct regions *out, struct
     case NODE_NPY:
         return npy_content(node.branch->values, node.index, out, err);
     case NODE_SOURCE_JSON:
-        return source_json_content(tree, out, err);
+        return source_json_content(node.branch, out, err);
     case NODE_INDEX_JSONL:
-        return index_jsonl_content(tree, out, err);
+        return index_jsonl_content(node.branch, out, err);
     case NODE_STATUS_JSON:
-        return status_json_content(tree, out, err);
+        return status_json_content(node.branch, out, err);
+    case NODE_WINDOW_INDEX:
+        return window_index_content(node.branch->tree, inode >> NODE_KIND_BITS, out, err);
+    case NODE_ARRIVALS:
+        return 0;
     case NODE_SHELF_FILE:
         return shelved_content(node, out, err);
     default:
@@ -84,13 +119,13 @@ static int fill(struct tree *tree, struct node node, struct regions *out, struct
 int tree_open(struct tree *tree, uint64_t inode, struct content *out, struct error *err)
 {
     AUTO(regions_free) struct regions *regions = NULL;
-    struct node node;
-    TRY(node_follow(tree, inode, &node, err));
+    AUTO_NODE struct node node = {0};
+    TRY(node_enter(tree, inode, &node, err));
     out->borrowed = node.kind == NODE_MODEL;
     if (out->borrowed)
-        return model_content(tree, node, &out->regions, err);
+        return model_content(node, &out->regions, err);
     TRY(regions_new(&regions, err));
-    TRY(fill(tree, node, regions, err));
+    TRY(fill(inode, node, regions, err));
     out->regions = TAKE(regions);
     return 0;
 }
@@ -119,15 +154,23 @@ static int file_size(struct tree *tree, uint64_t inode, struct node node, uint64
     return 0;
 }
 
+static int64_t time_of_door(struct tree *tree, uint64_t inode)
+{
+    LOCK(&tree->mutex);
+    return ((struct door *)anchor_of(tree, inode))->modified;
+}
+
 int tree_stat(struct tree *tree, uint64_t inode, struct stat *status, struct error *err)
 {
-    struct node node = node_of(tree, inode);
+    AUTO_NODE struct node node = {0};
     uint64_t size = 0;
-    if (!tree_is_folder(inode)) { /* A link to a folder is not followed until it is looked into. */
-        TRY(node_follow(tree, inode, &node, err));
+    /* A link to a folder is not followed until it is looked into. */
+    if (!tree_is_folder(inode) || !is_door(inode))
+        TRY(node_enter(tree, inode, &node, err));
+    if (!tree_is_folder(inode))
         TRY(file_size(tree, inode, node, &size, err));
-    }
-    struct timespec time = {.tv_sec = node.branch->volume->modified};
+    struct timespec time = {.tv_sec = node.branch ? node.branch->volume->modified
+                                                  : time_of_door(tree, inode)};
     *status = (struct stat){
         .st_ino = inode,
         .st_mode = tree_is_folder(inode) ? S_IFDIR : S_IFREG,

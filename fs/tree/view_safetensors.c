@@ -148,12 +148,12 @@ static int build_model(const struct branch *branch, const struct branch *tensors
     return 0;
 }
 
-int model_content(struct tree *tree, struct node model, struct regions **out, struct error *err)
+int model_content(struct node model, struct regions **out, struct error *err)
 {
     struct shelf_entry *entry = shelf_at(model.branch, model.index);
     struct branch *tensors = model.branch;
     if (!entry->kept)
-        TRY(branch_flatten(tree, model.branch, &tensors, err));
+        TRY(branch_flatten(model.branch, &tensors, err));
     LOCK(&model.branch->model_mutex);
     if (!entry->model)
         TRY(build_model(model.branch, tensors, entry->kept, &entry->model, err));

@@ -3,23 +3,30 @@
 #pragma once
 
 #include "codec/readers/open.h"
-#include "net/client/peer.h"
+#include "net/client/lease.h"
 #include "net/wire/conventions.h"
 
 /* What the records say, in their order. */
 struct step {
     enum record_type type; /* A volume, or the start or end of a folder. */
     struct span name;
-    struct volume *volume; /* NULL for one that is left out. */
+    /* NULL for one that is left out. A folder has one if an earlier catalog had the same, and then
+     * no further steps. */
+    struct volume *volume;
+    uint64_t hash; /* Of all of a folder's records. */
 };
 
 struct catalog {
-    struct read_rules rules;
-    bool offline;
-    const struct peer *peer;
+    const struct open_options *options;
+    struct lease *lease;
+    struct short_text version;
     struct source *ranges;
     struct source *source; /* Those, through the cache. */
     struct bytes steps;
+    unsigned depth;          /* Of folders. */
+    struct table held;       /* Hashes of the generations that the server keeps. */
+    struct table known;      /* By their hashes, the numbers of */
+    struct bytes known_list; /* struct volume *: the folders of the earlier catalog. */
 
     /* Of the latest volume, until another record ends it. */
     struct builder *builder;
@@ -33,9 +40,9 @@ struct catalog {
 
 #define AUTO_CATALOG __attribute__((cleanup(catalog_free)))
 
-/* Takes over `*peer` if it gets that far. The steps' names point into `records`. */
-int catalog_read(struct peer **peer, struct span records, const struct open_options *options,
-                 struct catalog *out, struct error *err);
+/* `before` is the volume of an earlier catalog, or NULL. The steps' names point into `records`. */
+int catalog_read(struct lease *lease, struct span records, const struct open_options *options,
+                 const struct volume *before, struct catalog *out, struct error *err);
 void catalog_free(struct catalog *catalog);
 
 /* Takes over the step's volume, also on failure. */

@@ -1,4 +1,4 @@
-/* Whole items, by key, as any Level 3 server gives and takes them. */
+/* Whole items, by key, as any Level 3 server gives them. */
 #pragma once
 
 #include "codec/cache/copy.h"
@@ -16,9 +16,3 @@ struct download {
 };
 
 int peer_download(struct peer *peer, struct download *download, struct error *err);
-
-/* Saves an item as a stream file, or to "-". The key is relative to the peer's address. */
-int peer_get(struct peer *peer, struct request request, const char *path, struct error *err);
-/* Sends item `index` of a volume, and returns when the server has acknowledged all of it. */
-int peer_put(struct peer *peer, struct span name, const struct volume *volume, uint32_t index,
-             struct error *err);

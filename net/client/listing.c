@@ -5,10 +5,12 @@
 #include "net/client/catalog.h"
 #include "net/client/remote.h"
 
+#define LISTING_PATIENCE_MS 600000 /* With a server that shows meanwhile that it is alive. */
+
 static int start_volume(const struct catalog *catalog, struct volume **volume,
                         struct builder **builder, struct error *err)
 {
-    TRY(builder_new_volume(catalog->rules, volume, builder, err));
+    TRY(builder_new_volume(catalog->options->rules, volume, builder, err));
     (*volume)->source = source_share(catalog->source);
     return 0;
 }
@@ -32,15 +34,14 @@ static int complete_volume(const struct catalog *catalog, struct volume *listed,
 static int add_member(struct builder *builder, const struct step *member, struct error *err)
 {
     AUTO_GRAFT struct graft graft = {0};
+    AUTO(link_close) struct link *link = NULL;
     struct volume *volume = builder->volume;
     uint32_t number;
     if (member->type == RECORD_FOLDER) {
         if (member->volume->modified > volume->modified)
             volume->modified = member->volume->modified;
-        if (!volume->links)
-            TRY(links_new(volume, NULL, err));
-        return link_add_folder(builder, (struct link){member->name, 0, member->volume}, &number,
-                               err);
+        TRY(link_new(member->name, NULL, 0, member->volume, &link, err));
+        return link_add_folder(builder, link, &number, err);
     }
     if (volume->format == FORMAT_DIRECTORY) {
         volume->format = member->volume->format;
@@ -57,7 +58,7 @@ static int join_members(const struct catalog *catalog, const struct bytes *membe
 {
     AUTO(builder_free) struct builder *builder = NULL;
     const struct step *first = LIST_ITEMS(struct step, members);
-    if (catalog->offline && !members->size)
+    if (catalog->options->cache.offline && !members->size)
         return 0;
     if (LIST_COUNT(struct step, members) == 1 && first->type == RECORD_VOLUME) {
         *out = volume_share(first->volume);
@@ -72,27 +73,27 @@ static int join_members(const struct catalog *catalog, const struct bytes *membe
 
 /* Takes the steps from `*next` to the end of the folder. Offline, one without a whole volume gives
  * NULL. The caller closes `*out` in any case. */
-static int assemble(const struct catalog *catalog, size_t *next, unsigned depth,
-                    struct volume **out, struct error *err)
+static int assemble(const struct catalog *catalog, size_t *next, struct volume **out,
+                    struct error *err)
 {
     __attribute__((cleanup(steps_free))) struct bytes members = {0};
-    REQUIRE(depth < DEFAULT_MAX_DEPTH, err, "a folder lies deeper than %d levels",
-            DEFAULT_MAX_DEPTH);
     while (*next < LIST_COUNT(struct step, &catalog->steps)) {
         AUTO(volume_close) struct volume *volume = NULL;
         struct step step = LIST_ITEMS(struct step, &catalog->steps)[(*next)++];
-        if (step.type == RECORD_FOLDER_END) {
-            REQUIRE(depth, err, "there is no folder to close");
-            return join_members(catalog, &members, out, err);
-        }
-        if (step.type == RECORD_FOLDER)
-            TRY(assemble(catalog, next, depth + 1, &volume, err));
-        else if (step.volume)
+        if (step.type == RECORD_FOLDER_END)
+            break;
+        if (step.type == RECORD_VOLUME && step.volume) {
             TRY(complete_volume(catalog, step.volume, &volume, err));
+        } else if (step.volume) {
+            volume = volume_share(step.volume);
+        } else if (step.type == RECORD_FOLDER) {
+            TRY(assemble(catalog, next, &volume, err));
+            if (volume)
+                volume->stamp.version = step.hash;
+        }
         if ((step.volume = TAKE(volume)))
             TRY(steps_add(&members, step, err));
     }
-    REQUIRE(!depth, err, "a folder has no end");
     return join_members(catalog, &members, out, err);
 }
 
@@ -112,41 +113,66 @@ static int request_listing(struct connection *c, void *context, struct error *er
     const struct listing_request *listing = context;
     uint32_t stream = client_new_streams(c, 1);
     listing->records->size = 0;
+    c->attempt->timeout_ms = max_u64(c->attempt->timeout_ms, LISTING_PATIENCE_MS);
     TRY(request_write(c, stream, &(struct request){.key = listing->key}, err));
     return client_receive_bytes(c, stream, 0, MAX_CATALOG_SIZE, append_frame, listing->records,
                                 err);
 }
 
-static int fetch_records(struct peer *peer, struct span path, struct bytes *records,
-                         struct error *err)
+/* With a `version`, the answer is empty if that is still the one. */
+static int fetch_records(struct lease *lease, struct span path, const char *version,
+                         struct bytes *records, struct error *err)
 {
     char key[PATH_MAX];
-    TRY(path_format(key, err, CATALOG_KEY "%s%.*s", path.size ? "/" : "", SPAN_FORMAT(path)));
-    return peer_call(peer, request_listing, &(struct listing_request){span_of(key), records}, err);
+    TRY(*version
+            ? path_format(key, err, CHANGES_KEY "%s/%.*s", version, SPAN_FORMAT(path))
+            : path_format(key, err, CATALOG_KEY "%s%.*s", path.size ? "/" : "", SPAN_FORMAT(path)));
+    return lease_call(lease, request_listing, &(struct listing_request){span_of(key), records},
+                      err);
 }
 
-int listing_fetch(struct peer **peer, const struct open_options *options, struct volume **out,
-                  struct error *err)
+static int read_records(struct lease *lease, struct span records,
+                        const struct open_options *options, const struct volume *before,
+                        struct volume **out, struct error *err)
 {
     AUTO(volume_close) struct volume *volume = NULL;
-    AUTO_BYTES struct bytes records = {0};
-    AUTO_BYTES struct bytes address = {0};
     AUTO_CATALOG struct catalog catalog = {0};
-    struct span path = span_of((*peer)->endpoint.unix_socket ? "" : (*peer)->endpoint.path);
-    peer_address(*peer, path, &address);
-    TRY(bytes_check(&address, err));
-    if (options->cache.offline) {
-        TRY(offline_recall(&options->cache, bytes_span(&address), &records, err));
-    } else {
-        TRY(fetch_records(*peer, path, &records, err));
-        TRY(offline_remember(&options->cache, bytes_span(&address), bytes_span(&records), err));
-    }
-    TRY(catalog_read(peer, bytes_span(&records), options, &catalog, err));
-    if (assemble(&catalog, &(size_t){0}, 0, &volume, err) != 0)
+    if (before)
+        lease->is_outdated = true; /* This listing may hold what we shall not claim. */
+    TRY(catalog_read(lease, records, options, before, &catalog, err));
+    if (assemble(&catalog, &(size_t){0}, &volume, err) != 0)
         return fail_within(err, "the server's catalog");
     if (!volume)
         return fail_not_cached(err);
-    TRY(fingerprint(bytes_span(&records), &volume->version, err));
+    lease->version = catalog.version;
     *out = TAKE(volume);
+    return 0;
+}
+
+int listing_fetch(struct lease *lease, const struct open_options *options, struct volume *before,
+                  bool may_lag, struct volume **out, struct error *err)
+{
+    AUTO_BYTES struct bytes records = {0};
+    AUTO_BYTES struct bytes address = {0};
+    const struct endpoint *endpoint = &lease->peer->endpoint;
+    struct span path = span_of(endpoint->unix_socket ? "" : endpoint->path);
+    struct short_text version;
+    peer_address(lease->peer, path, &address);
+    TRY(bytes_check(&address, err));
+    TRY(lease_begin_listing(lease, err));
+    AUTO(lease_end_listing) struct lease *listing = lease;
+    const char *known = before && may_lag ? lease->version.text : "";
+    TRY(options->cache.offline
+            ? offline_recall(&options->cache, bytes_span(&address), &records, err)
+            : fetch_records(lease, path, known, &records, err));
+    TRY(fingerprint(bytes_span(&records), &version, err));
+    if (before && ((*known && !records.size) || strcmp(version.text, before->version.text) == 0)) {
+        *out = volume_share(before);
+        return 0;
+    }
+    if (!options->cache.offline)
+        TRY(offline_remember(&options->cache, bytes_span(&address), bytes_span(&records), err));
+    TRY(read_records(lease, bytes_span(&records), options, before, out, err));
+    (*out)->version = version;
     return 0;
 }

@@ -70,6 +70,27 @@ int client_receive_bytes(struct connection *c, uint32_t stream, uint64_t least, 
     return 0;
 }
 
+int client_tell(struct connection *c, uint32_t stream, const char *key, struct span arguments,
+                struct error *err)
+{
+    AUTO_BYTES struct bytes whole = {0};
+    bytes_put(&whole, span_of(key));
+    bytes_put(&whole, arguments);
+    TRY(bytes_check(&whole, err));
+    return request_write(c, stream, &(struct request){.key = bytes_span(&whole)}, err);
+}
+
+static int skip_frame(struct connection *c, void *context, struct extent frame, struct error *err)
+{
+    (void)context;
+    return connection_read(c, NULL, frame.size, err);
+}
+
+int client_receive_nothing(struct connection *c, uint32_t stream, struct error *err)
+{
+    return client_receive_bytes(c, stream, 0, 0, skip_frame, NULL, err);
+}
+
 void peer_key(const struct peer *peer, struct span name, struct bytes *out)
 {
     if (!peer->endpoint.unix_socket && *peer->endpoint.path)
@@ -165,6 +186,7 @@ struct call {
     struct peer *peer;
     exchange *run;
     void *context;
+    struct connection **kept; /* Or NULL. */
 };
 
 static int converse(struct connection *c, struct attempt *attempt, struct error *err)
@@ -193,13 +215,47 @@ static int attempt(struct attempt *attempt, struct error *err)
 
 int peer_call(struct peer *peer, exchange *run, void *context, struct error *err)
 {
-    return retry_run(&peer->retry, attempt, &(struct call){peer, run, context}, err);
+    return retry_run(&peer->retry, attempt, &(struct call){peer, run, context, NULL}, err);
+}
+
+static struct connection *take_idle(struct peer *peer)
+{
+    LOCK(&peer->mutex);
+    return peer->idle_count ? peer->idle[--peer->idle_count] : NULL;
+}
+
+static int attempt_apart(struct attempt *attempt, struct error *err)
+{
+    const struct call *call = attempt->context;
+    AUTO(connection_free)
+    struct connection *c = *call->kept ? TAKE(*call->kept) : take_idle(call->peer);
+    if (!c)
+        TRY(connect_peer(call->peer, attempt, &c, err));
+    TRY(converse(c, attempt, err));
+    *call->kept = c->torn ? NULL : TAKE(c);
+    return 0;
+}
+
+int peer_call_apart(struct peer *peer, struct retry *retry, struct connection **kept, exchange *run,
+                    void *context, struct error *err)
+{
+    return retry_run(retry, attempt_apart, &(struct call){peer, run, context, kept}, err);
+}
+
+void peer_take_back(struct peer *peer, struct connection *c)
+{
+    LOCK(&peer->mutex);
+    if (peer->idle_count + peer->busy_count < COUNT_OF(peer->idle))
+        peer->idle[peer->idle_count++] = c;
+    else
+        connection_free(c);
 }
 
 int peer_new(const char *url, struct peer **out, struct error *err)
 {
     AUTO(peer_close) struct peer *peer = NULL;
     NEW(peer, 1, err);
+    peer->owners = 1;
     pthread_mutex_init(&peer->mutex, NULL);
     pthread_cond_init(&peer->returned, NULL);
     TRY(endpoint_parse(url, &peer->endpoint, err));
@@ -224,9 +280,15 @@ int peer_open(const char *url, const struct credentials *credentials, uint64_t t
     return 0;
 }
 
+struct peer *peer_share(struct peer *peer)
+{
+    peer->owners++;
+    return peer;
+}
+
 void peer_close(struct peer *peer)
 {
-    if (!peer)
+    if (!peer || --peer->owners)
         return;
     while (peer->idle_count)
         connection_free(peer->idle[--peer->idle_count]);

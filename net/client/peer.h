@@ -8,6 +8,7 @@
 enum { PEER_CONNECTIONS = 32 };
 
 struct peer {
+    atomic_uint owners;
     struct endpoint endpoint;
     struct tls *tls;
     struct retry retry;
@@ -23,6 +24,7 @@ int peer_new(const char *url, struct peer **out, struct error *err);
 /* Connects once, so that a host that cannot be reached is an error here and now. */
 int peer_open(const char *url, const struct credentials *credentials, uint64_t timeout_ms,
               struct peer **out, struct error *err);
+struct peer *peer_share(struct peer *peer);
 void peer_close(struct peer *peer);
 DEFINE_AUTO(peer_close)
 
@@ -31,6 +33,12 @@ DEFINE_AUTO(peer_close)
  * connection's `attempt`. If the server breaks the protocol, it is sent an ERROR. */
 typedef int exchange(struct connection *c, void *context, struct error *err);
 int peer_call(struct peer *peer, exchange *run, void *context, struct error *err);
+/* The same on `*kept`, a connection that stays out of the pool. If that is NULL or breaks, another
+ * takes its place. Its failures count in `retry`, and not against the peer's other calls. */
+int peer_call_apart(struct peer *peer, struct retry *retry, struct connection **kept, exchange *run,
+                    void *context, struct error *err);
+/* Gives such a connection to the pool. */
+void peer_take_back(struct peer *peer, struct connection *c);
 
 /* Appends the server's key for a name: the path in the address goes before it. */
 void peer_key(const struct peer *peer, struct span name, struct bytes *out);
@@ -49,3 +57,7 @@ typedef int frame_taker(struct connection *c, void *context, struct extent frame
 /* Receives a uint8 tensor of `least` to `most` bytes. */
 int client_receive_bytes(struct connection *c, uint32_t stream, uint64_t least, uint64_t most,
                          frame_taker *take, void *context, struct error *err);
+/* Asks for a reserved key whose answer is empty; and takes that answer. */
+int client_tell(struct connection *c, uint32_t stream, const char *key, struct span arguments,
+                struct error *err);
+int client_receive_nothing(struct connection *c, uint32_t stream, struct error *err);

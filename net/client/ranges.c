@@ -173,13 +173,13 @@ static const struct source_ops ranges_ops = {
     .close = ranges_close,
 };
 
-int ranges_new(struct peer **peer, struct source **out, struct error *err)
+int ranges_new(struct peer *peer, struct source **out, struct error *err)
 {
     struct ranges *ranges;
     NEW(ranges, 1, err);
     source_init(&ranges->source, &ranges_ops, 0);
     ranges->source.concurrency = PEER_CONNECTIONS - 8; /* The rest are for readers in need. */
-    ranges->peer = TAKE(*peer);
+    ranges->peer = peer_share(peer);
     *out = &ranges->source;
     return 0;
 }

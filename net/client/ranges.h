@@ -4,8 +4,8 @@
 #include "codec/volume/volume.h"
 #include "net/client/peer.h"
 
-/* Takes over `*peer` on success. */
-int ranges_new(struct peer **peer, struct source **out, struct error *err);
+/* Shares the peer. */
+int ranges_new(struct peer *peer, struct source **out, struct error *err);
 /* Before the first read: says that the server has CHECKED_KEY. */
 void ranges_use_checked(struct source *source);
 /* Before the first read: says which volume the next buffers are of, and appends one of them. */

@@ -214,7 +214,7 @@ static int find_listed(struct whole *whole, const char *keys, struct error *err)
     return 0;
 }
 
-int whole_read_volume(struct volume *volume, struct peer **peer, const struct open_options *options,
+int whole_read_volume(struct volume *volume, struct peer *peer, const struct open_options *options,
                       const char *keys, struct error *err)
 {
     struct whole *whole;
@@ -225,7 +225,7 @@ int whole_read_volume(struct volume *volume, struct peer **peer, const struct op
     pthread_mutex_init(&whole->adding, NULL);
     pthread_mutex_init(&whole->mutex, NULL);
     whole->feed = (struct feed){.demand = whole_demand, .describe = whole_describe};
-    whole->peer = TAKE(*peer);
+    whole->peer = peer_share(peer);
     whole->volume = volume;
     whole->options = options->cache;
     volume->source = &whole->source;

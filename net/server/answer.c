@@ -1,82 +1,9 @@
 #include "net/server/answer.h"
 
-#include "codec/volume/kv.h"
-#include "net/wire/conventions.h"
+#include "net/server/keys.h"
 
 enum { SHARDS = 4 };
 #define SMALLEST_SHARDED MIB
-
-static int send_bytes(struct connection *c, uint32_t stream, struct slice range, struct error *err)
-{
-    struct descriptor d;
-    descriptor_init(&d, DTYPE_UINT8, LAYOUT_ROW_MAJOR, 1, &range.size);
-    descriptor_add_buffer(&d, range.size);
-    TRY(announcement_write(c, TENSOR_DESCRIPTOR, stream, &d, (struct announcement){0}, err));
-    return data_write(c, stream, &range, 1, err);
-}
-
-static int answer_listing(struct library *library, struct connection *c, uint32_t stream,
-                          struct span path, struct error *err)
-{
-    AUTO(regions_free) struct regions *records = NULL;
-    TRY(regions_new(&records, err));
-    TRY(library_list(library, path, records, err));
-    return send_bytes(c, stream, (struct slice){&records->source, 0, records->source.size}, err);
-}
-
-static int fail_outside(struct error *err)
-{
-    return fail(err, ENOENT, "the range lies outside the item's buffers");
-}
-
-/* Attachments are numbered after the items. */
-static int find_buffer(const struct volume *volume, uint64_t index, uint64_t buffer,
-                       struct regions *out, struct error *err)
-{
-    struct kv_entry entry;
-    struct span path;
-    if (index < volume->count) {
-        const struct item *item = volume_item(volume, (uint32_t)index);
-        return buffer < item->buffer_count
-                   ? regions_add_slice(out, volume_buffer(volume, item, (unsigned)buffer), err)
-                   : fail_outside(err);
-    }
-    for (struct cursor entries = kv_begin(volume->kv); !buffer && kv_next(&entries, &entry);)
-        if (kv_is_attachment(&entry, &path) && index-- == volume->count)
-            return regions_borrow_bytes(out, kv_content(&entry), err);
-    return fail_outside(err);
-}
-
-static int answer_range(struct library *library, struct connection *c, uint32_t stream,
-                        struct span key, struct error *err)
-{
-    AUTO(offer_release) struct offer *offer = NULL;
-    AUTO(regions_free) struct regions *data = NULL;
-    struct span generation = span_split(&key, '/');
-    uint64_t index;
-    uint64_t buffer;
-    struct slice range;
-    uint64_t *const numbers[] = {&index, &buffer, &range.offset, &range.size};
-    for (size_t i = 0; i < COUNT_OF(numbers); i++)
-        if (!parse_number(span_split(&key, '/'), 10, numbers[i]))
-            return fail(err, ENOENT, "the range key is malformed");
-    if (library_offer(library, key, generation, &offer, err) != 0 && err->code != ENOENT &&
-        err->code != EBADMSG && err->code != EISDIR)
-        return -1;
-    if (!offer || !span_is(generation, offer->volume->version.text))
-        return fail(err, ESTALE,
-                    "the file has changed or gone since it was listed; mount it again");
-
-    /* An empty range asks whether earlier ones can be trusted, whichever file they were of. */
-    if (!range.size)
-        TRY(volume_check(offer->volume, err));
-    TRY(regions_new(&data, err));
-    TRY(find_buffer(offer->volume, index, buffer, data, err));
-    range.source = &data->source;
-    return range_fits(range.offset, range.size, data->source.size)
-               ? send_bytes(c, stream, range, err)
-               : fail_outside(err);
-}
 
 /* Wherever the buffers once were, they come from a file now, and arrive in host memory. */
 static int announce(struct connection *c, uint32_t stream, struct descriptor *d,
@@ -151,22 +78,17 @@ static int send_tensor(struct service *service, struct connection *c, uint32_t s
     return data_write_item(c, stream, offer->volume, item, err);
 }
 
-int answer_request(struct service *service, struct connection *c, uint32_t stream,
-                   const struct request *request, struct error *err)
+int answer_item(struct client *client, uint32_t stream, const struct request *request,
+                struct error *err)
 {
-    AUTO(offer_release) struct offer *offer = NULL;
-    struct span key = request->key;
+    AUTO(offer_close) struct offer *offer = NULL;
+    AUTO_VISIT struct visit visit = {0};
+    struct service *service = client->service;
     uint32_t first;
-    c->copies = span_skip(&key, CHECKED_KEY);
-    if (c->copies || span_skip(&key, RANGE_KEY))
-        return answer_range(service->library, c, stream, key, err);
-    if (span_is(key, CATALOG_KEY))
-        return answer_listing(service->library, c, stream, span_of(""), err);
-    if (span_skip(&key, CATALOG_KEY "/"))
-        return answer_listing(service->library, c, stream, key, err);
-
-    TRY(library_find(service->library, key, &offer, &first, err));
+    service->counters.requests[REQUEST_ITEM]++;
+    TRY(visit_begin(service->library, visitor_user(&client->visitor), &visit, err));
+    TRY(key_find(&visit, request->key, &offer, &first, err));
     for (uint32_t index = first; index < volume_item(offer->volume, first)->end; index++)
-        TRY(send_tensor(service, c, stream, request, offer, index, index == first, err));
+        TRY(send_tensor(service, client->c, stream, request, offer, index, index == first, err));
     return 0;
 }

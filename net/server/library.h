@@ -1,41 +1,29 @@
-/* What a server has to offer: a file, a model or a directory of them, and the items in its store.
+/* What a server has to offer: a file, a model or a directory of them, and what is in its store.
  * Each is opened when it is asked for, and again whenever it has changed. Safe between threads. */
 #pragma once
 
+#include "codec/base/chore.h"
 #include "codec/place/place.h"
-#include "codec/source/regions.h"
-#include "codec/values/values.h"
 #include "net/location.h"
+#include "net/server/memo.h"
+#include "net/server/offers.h"
+#include "net/server/store.h"
 
-/* An offer's id is empty for what was named to be served, or else one of these and a name. */
-#define SERVED_PREFIX "file/"
-#define STORED_PREFIX "store/"
-
-/* A volume that is open for clients. */
-struct offer {
-    struct volume *volume; /* Folded. Its `version` is the generation. */
-    struct volume *shown;  /* As a client unfolds it. */
-    struct values *values;
-
-    /* Made on first use: its items, an ending for a directory, and one for when it is alone. */
-    struct bytes records;
-    size_t items_end, first_ending_end;
-
-    struct library *library;
-    struct offer *next;
-    unsigned references;
-    char id[];
-};
+#define OTHER_USER_ADVICE                                                                          \
+    " that this user could read; others need a key, or --insecure on the server"
 
 struct library {
-    struct place *served;    /* The directory, or that of the one file; or NULL. */
+    struct open_options options;
+    char folder[PATH_MAX];   /* The directory, or that of the one file. */
     char file[NAME_MAX + 1]; /* Empty for a directory. */
     struct offer *fixed;     /* Instead: a source that cannot be opened again, such as a pipe. */
     struct store *store;     /* Or NULL. */
-    struct place *stored;
 
-    pthread_mutex_t mutex, opening;
-    struct offer *offers; /* Most recently used first. */
+    pthread_mutex_t mutex;
+    struct place *served, *stored; /* Where their paths led last; or NULL. */
+    struct offers offers;
+    struct memo memo;
+    struct chore tidying;
 };
 
 /* `location` may be NULL. Borrows `store`. The options' witness is told of what cannot be served.
@@ -45,18 +33,47 @@ int library_open(const char *location, struct store *store, const struct locatio
 void library_close(struct library *library);
 DEFINE_AUTO(library_close)
 
-/* ENOENT if there is none, or it lies outside the directory; EISDIR for a folder that is no model.
- * With a `generation`, which may be empty, a model that is open in it is not looked at again. */
-int library_offer(struct library *library, struct span id, struct span generation,
-                  struct offer **out, struct error *err);
-void offer_release(struct offer *offer);
-DEFINE_AUTO(offer_release)
+/* The library as one client sees it for one request. For one thread. */
+struct visit {
+    struct library *library;
+    const struct user *user; /* NULL for one who may read all that the server can. */
+    struct place *served, *stored;
+    struct offer *root; /* The served file or model, or NULL; see `knows_root`. */
+    bool knows_root;
+};
 
-/* Finds an item by its key. ENOENT if there is none. */
-int library_find(struct library *library, struct span key, struct offer **offer, uint32_t *index,
-                 struct error *err);
-/* Whether what is served has a use for this key, so that the store cannot. */
-bool library_serves(struct library *library, struct span key);
+#define AUTO_VISIT __attribute__((cleanup(visit_end)))
 
-/* Appends the catalog records of everything under `path`, which is empty for the root. */
-int library_list(struct library *library, struct span path, struct regions *out, struct error *err);
+int visit_begin(struct library *library, const struct user *user, struct visit *out,
+                struct error *err);
+void visit_end(struct visit *visit);
+
+/* Where an id leads. */
+struct target {
+    struct span id; /* Borrowed. */
+    struct place *place;
+    char path[PATH_MAX];
+    struct opened file; /* Without a source for a folder. A model's has its stamp. */
+};
+
+#define AUTO_TARGET __attribute__((cleanup(target_free)))
+
+/* Each of these fails with ENOENT for what is absent, lies outside, or is not for this user. */
+
+/* Call it first, on a target that is not initialised. A folder is no failure. */
+int target_find(const struct visit *visit, struct span id, struct target *target,
+                struct error *err);
+/* For a folder that is a model. */
+int target_stamp_model(const struct visit *visit, struct target *target, struct error *err);
+/* Unless `lasting`, an offer that has to be opened for this is closed with the result. */
+int target_offer(const struct visit *visit, const struct target *target, bool lasting,
+                 struct offer **out, struct error *err);
+void target_free(struct target *target);
+
+/* The current version. EISDIR for a folder that is no model. */
+int library_offer(const struct visit *visit, struct span id, struct offer **out, struct error *err);
+/* That version, current or held. ESTALE if it is not to be had. */
+int library_version(struct library *library, const struct user *user, struct span id,
+                    struct span generation, struct offer **out, struct error *err);
+int fail_unknown(const struct visit *visit, struct error *err);
+int fail_changed(struct error *err);

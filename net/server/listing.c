@@ -1,224 +1,186 @@
-/* The catalog that a server sends. It borrows each offer's records, so a listing costs a connection
- * next to no memory of its own. */
-#include "codec/volume/kv.h"
-#include "net/server/library.h"
-#include "net/server/store.h"
-#include "net/wire/conventions.h"
+#include "net/server/listing.h"
 
-enum { MAX_DIRECTORY_DEPTH = 16 };
+#include "net/server/walk.h"
 
-/* A volume's records as a source, which keeps the offer alive. */
-struct shared_records {
-    struct source source;
-    struct offer *offer;
-};
+/* However many follow a directory, it is walked this often, or for a third of the time. */
+#define SHORTEST_FRESHNESS_MS 400
 
-static int records_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,
-                        struct error *err)
+void listings_init(struct listings *listings, struct library *library, size_t most_held)
 {
-    (void)err;
-    *loan = (struct loan){.size = size,
-                          .data = ((struct shared_records *)source)->offer->records.data + offset};
+    *listings = (struct listings){library, .most_held = most_held};
+    pthread_mutex_init(&listings->mutex, NULL);
+    pthread_cond_init(&listings->finished, NULL);
+}
+
+static uint64_t subject_of(const struct user *user, struct span path)
+{
+    uint64_t seed = user ? hash_span(hash_number(user->uid, user->has_unknown_groups),
+                                     span_at(user->groups, user->group_count * sizeof(gid_t)))
+                         : 0;
+    return hash_span(seed, path);
+}
+
+static uint64_t store_changes(const struct listings *listings)
+{
+    return listings->library->store ? listings->library->store->changes : 0;
+}
+
+bool listings_vouch_for(struct listings *listings, const struct user *user, struct span path,
+                        uint64_t version)
+{
+    uint64_t subject = subject_of(user, path);
+    LOCK(&listings->mutex);
+    const struct known_version *known = &listings->known[subject % KNOWN_VERSIONS];
+    return known->subject == subject && known->version == version &&
+           clock_ms() < known->fresh_until && known->store_changes == store_changes(listings);
+}
+
+/* The user is compared too: nobody may come by another's listing through a hash. */
+static bool is_for(const struct listing_job *job, const struct user *user, struct span path)
+{
+    return job->subject == subject_of(user, path) && span_equal(bytes_span(&job->path), path) &&
+           (user ? job->user && job->user->uid == user->uid : !job->user);
+}
+
+static struct listing_job *find_job(const struct listings *listings, const struct user *user,
+                                    struct span path, unsigned state)
+{
+    struct listing_job *job = listings->all;
+    while (job && !(job->state == state && is_for(job, user, path)))
+        job = job->next;
+    return job;
+}
+
+static int await_turn(struct listing_job *job, struct error *err)
+{
+    struct listings *listings = job->listings;
+    LOCK(&listings->mutex);
+    while (find_job(listings, job->user, bytes_span(&job->path), LISTING_WALKING))
+        TRY(wait_signal(&listings->finished, &listings->mutex, err));
+    job->state = LISTING_WALKING;
     return 0;
 }
 
-static void records_close(struct source *source)
+static int run_walk(struct listing_job *job, struct error *err)
 {
-    offer_release(((struct shared_records *)source)->offer);
-    free(source);
+    AUTO_VISIT struct visit visit = {0};
+    struct catalog_writer out = {0};
+    struct walk walk = {&visit, &out, job->listings->most_held, .holding = &job->holding,
+                        .held = &job->held};
+    TRY(visit_begin(job->listings->library, job->user, &visit, err));
+    TRY(regions_new(&out.records, err));
+    job->records = &out.records->source;
+    int result = walk_run(&walk, bytes_span(&job->path), err);
+    bytes_free(&out.pending);
+    job->version = out.version;
+    job->volumes = walk.volumes;
+    return result;
 }
 
-static const struct source_ops records_ops = {.lend = records_lend, .close = records_close};
-
-/* A directory may have many volumes with large attachments, so there those are read as ranges. */
-static int put_ending(const struct volume *volume, bool alone, struct bytes *records,
-                      struct error *err)
+static void publish(struct listing_job *job, struct known_version known)
 {
-    AUTO_KV_LIST struct kv_list kv = {0};
-    AUTO_BYTES struct bytes about = {0};
-    struct kv_entry entry;
-    struct span path;
-    if (alone && volume->kv.size)
-        record_put(records, RECORD_KV, NULL, volume->kv);
-    for (struct cursor entries = kv_begin(volume->kv); !alone && kv_next(&entries, &entry);)
-        if (kv_is_attachment(&entry, &path))
-            record_put(records, RECORD_ATTACHMENT, &path,
-                       span_at(&(uint64_t){kv_content(&entry).size}, 8));
-        else
-            TRY(kv_list_add(&kv, entry.key, entry.encoded, err));
-    bytes_number(&about, volume->format, 1);
-    bytes_put(&about, bytes_span(&kv.section));
-    record_put(records, RECORD_ABOUT, NULL, bytes_span(&about));
-    return bytes_check(&about, err);
+    struct listings *listings = job->listings;
+    AUTO(source_close) struct source *spare = NULL;
+    LOCK(&listings->mutex);
+    const struct listing_job *twin =
+        find_job(listings, job->user, bytes_span(&job->path), LISTING_DONE);
+    if (!job->outcome.code && twin && !twin->outcome.code && twin->version == job->version) {
+        spare = job->records;
+        job->records = source_share(twin->records);
+    }
+    if (!job->outcome.code)
+        listings->known[job->subject % KNOWN_VERSIONS] = known;
+    job->state = LISTING_DONE;
+    pthread_cond_broadcast(&listings->finished);
 }
 
-static int make_records(struct offer *offer, struct error *err)
+static void *run_job(void *argument)
 {
-    const struct volume *volume = offer->volume;
-    struct span id = span_of(offer->id);
-    bool stored = span_skip(&id, STORED_PREFIX);
-    AUTO_BYTES struct bytes records = {0};
-    AUTO_BYTES struct bytes rest = {0};
-    LOCK(&offer->library->opening);
-    if (offer->records.size)
+    struct listing_job *job = argument;
+    interrupt_set(interrupt_on_flag(&job->abandoned));
+    int result = await_turn(job, &job->outcome);
+    uint64_t changes = store_changes(job->listings);
+    uint64_t start = clock_us();
+    if (result == 0 && run_walk(job, &job->outcome) == 0)
+        job->outcome.code = 0;
+    uint64_t duration = clock_us() - start;
+    uint64_t freshness = max_u64(SHORTEST_FRESHNESS_MS, 3 * duration / 1000);
+    job->listings->walks++;
+    job->listings->walked_us += duration;
+    publish(job,
+            (struct known_version){job->subject, job->version, start / 1000 + freshness, changes});
+    return NULL;
+}
+
+static void job_free(struct listing_job *job)
+{
+    holding_end(&job->holding, false);
+    source_close(job->records);
+    bytes_free(&job->held);
+    bytes_free(&job->path);
+    free(job->user);
+    free(job);
+}
+
+DEFINE_AUTO(job_free)
+
+int listing_join(struct listings *listings, const struct user *user, struct span path,
+                 struct listing_job **out, struct error *err)
+{
+    AUTO(job_free) struct listing_job *job = NULL;
+    LOCK(&listings->mutex);
+    *out = find_job(listings, user, path, LISTING_QUEUED);
+    if (*out) {
+        (*out)->waiters++;
         return 0;
-
-    struct span generation = span_of(volume->version.text);
-    bytes_number(&rest, (uint64_t)volume->modified, 8);
-    bytes_put(&rest, span_of(offer->id));
-    record_put(&records, RECORD_VOLUME, &generation, bytes_span(&rest));
-    for (uint32_t index = 0; index < volume->count; index++) {
-        const struct item *item = volume_item(volume, index);
-        struct span name = stored && index == 0 ? id : item_name(item);
-        record_put(&records, RECORD_ITEM, &name, item_descriptor(item));
     }
-    offer->items_end = records.size;
-    TRY(put_ending(volume, false, &records, err));
-    offer->first_ending_end = records.size;
-    TRY(put_ending(volume, true, &records, err));
-    TRY(bytes_check(&rest, err));
-    TRY(bytes_check(&records, err));
-    offer->records = records;
-    records = (struct bytes){0};
+    NEW(job, 1, err);
+    *job = (struct listing_job){.listings = listings,
+                                .next = listings->all,
+                                .subject = subject_of(user, path),
+                                .holding = {.offers = &listings->library->offers},
+                                .waiters = 1};
+    bytes_put(&job->path, path);
+    TRY(bytes_check(&job->path, err));
+    if (user) {
+        NEW(job->user, 1, err);
+        *job->user = *user;
+    }
+    TRY(thread_start(&job->thread, run_job, job, err));
+    *out = listings->all = TAKE(job);
     return 0;
 }
 
-static int add_offer(struct offer **taken, bool alone, struct regions *out, struct error *err)
+int listing_await(struct listing_job *job, uint64_t duration, bool *done, struct error *err)
 {
-    struct offer *offer = *taken;
-    struct shared_records *shared;
-    TRY(make_records(offer, err));
-    NEW(shared, 1, err);
-    source_init(&shared->source, &records_ops, offer->records.size);
-    shared->offer = TAKE(*taken);
-    TRY(regions_own(out, &shared->source, err));
-    size_t middle = offer->first_ending_end;
-    TRY(regions_add_slice(
-        out, (struct slice){&shared->source, 0, alone ? offer->items_end : middle}, err));
-    return regions_add_slice(
-        out, (struct slice){&shared->source, middle, alone ? offer->records.size - middle : 0},
-        err);
-}
-
-static int add_record(enum record_type type, const char *content, struct regions *out,
-                      struct error *err)
-{
-    AUTO_BYTES struct bytes record = {0};
-    record_put(&record, type, NULL, span_of(content));
-    TRY(bytes_check(&record, err));
-    return regions_add_bytes(out, bytes_span(&record), err);
-}
-
-struct walk {
-    struct library *library;
-    unsigned depth;
-    bool in_model; /* Its other files are offered with it, so only Hurray files are listed. */
-};
-
-static int add_directory(struct walk walk, const char *path, struct regions *out,
-                         struct error *err);
-
-/* A model is followed by the Hurray files in it, each in a folder as anywhere else. */
-static int add_source(struct walk walk, const char *path, struct offer **offer, bool alone,
-                      struct regions *out, struct error *err)
-{
-    walk.in_model = (*offer)->volume->format == FORMAT_FOLDER;
-    TRY(add_offer(offer, alone, out, err));
-    return walk.in_model ? add_directory(walk, path, out, err) : 0;
-}
-
-/* What is no source at all is passed over without a word. */
-static int leave_out(struct walk walk, const char *path, bool is_folder, struct error *err)
-{
-    bool expected = err->code == EISDIR || (!is_folder && !reader_of_name(span_of(path)) &&
-                                            (err->code == EBADMSG || err->code == ENOENT));
-    error_prefix(err, "%s", path);
-    return expected ? 0 : pass_over(&walk.library->served->options.witness, err);
-}
-
-/* Leaves `*shown` false if the entry gets no folder. */
-static int fill_folder(struct walk walk, const char *path, const struct place_entry *entry,
-                       struct regions *out, bool *shown, struct error *err)
-{
-    AUTO(offer_release) struct offer *offer = NULL;
-    const struct file_reader *named = reader_of_name(span_of(entry->name));
-    char id[PATH_MAX];
-    TRY(path_format(id, err, SERVED_PREFIX "%s", path));
-    if (!(walk.in_model && (entry->is_folder || (named && named->format == FORMAT_FOREIGN))) &&
-        library_offer(walk.library, span_of(id), span_of(""), &offer, err) != 0)
-        TRY(leave_out(walk, path, entry->is_folder, err));
-    if (offer) {
-        const struct volume *volume = offer->shown;
-        *shown = (!volume->source || volume->source->size) &&
-                 !(walk.in_model && volume->format == FORMAT_FOREIGN);
-        return *shown ? add_source(walk, path, &offer, false, out, err) : 0;
-    }
-    if (!entry->is_folder)
+    struct listings *listings = job->listings;
+    uint64_t deadline = clock_ms() + duration;
+    LOCK(&listings->mutex);
+    while (!(*done = job->state == LISTING_DONE) && clock_ms() < deadline)
+        TRY(wait_signal(&listings->finished, &listings->mutex, err));
+    if (!*done || !job->outcome.code)
         return 0;
-    if (add_directory(walk, path, out, err) != 0)
-        return leave_out(walk, path, true, err);
-    *shown = !walk.in_model || out->source.size;
-    return 0;
+    *err = job->outcome;
+    return -1;
 }
 
-static int add_directory(struct walk walk, const char *path, struct regions *out, struct error *err)
+static bool is_last_to_leave(struct listing_job *job)
 {
-    AUTO_PLACE_LISTING struct place_listing listing = PLACE_LISTING_NONE;
-    REQUIRE(walk.depth++ <= MAX_DIRECTORY_DEPTH, err, "it lies deeper than %d levels",
-            MAX_DIRECTORY_DEPTH);
-    TRY(place_list(walk.library->served, path, &listing, err));
-    LIST_EACH(const struct place_entry, entry, &listing.entries) {
-        AUTO(regions_free) struct regions *inside = NULL;
-        char inner[PATH_MAX];
-        bool shown = false;
-        const char *flaw = utf8_valid(span_of(entry->name)) ? entry->flaw : "its name is not UTF-8";
-        TRY(path_join(inner, path, entry->name, err));
-        if (flaw && !walk.in_model) /* A model has told of its own. */
-            TRY(place_pass_over(walk.library->served, inner, flaw, err));
-        if (flaw)
-            continue;
-        TRY(regions_new(&inside, err));
-        TRY(fill_folder(walk, inner, entry, inside, &shown, err));
-        if (!shown)
-            continue;
-        TRY(add_record(RECORD_FOLDER, entry->name, out, err));
-        TRY(regions_add_whole(out, TAKE(inside), err));
-        TRY(add_record(RECORD_FOLDER_END, "", out, err));
-    }
-    return 0;
+    LOCK(&job->listings->mutex);
+    struct listing_job **link = &job->listings->all;
+    if (--job->waiters)
+        return false;
+    while (*link != job)
+        link = &(*link)->next;
+    *link = job->next;
+    return true;
 }
 
-static int add_store(struct library *library, struct regions *out, struct error *err)
+void listing_leave(struct listing_job *job)
 {
-    AUTO_PLACE_LISTING struct place_listing listing = PLACE_LISTING_NONE;
-    TRY(place_list(library->stored, "", &listing, err));
-    LIST_EACH(const struct place_entry, entry, &listing.entries) {
-        AUTO(offer_release) struct offer *offer = NULL;
-        uint8_t id[sizeof STORED_PREFIX + NAME_MAX] = STORED_PREFIX;
-        struct span key = store_key_of(entry->name, id + strlen(STORED_PREFIX));
-        if (key.size && !library_serves(library, key) &&
-            library_offer(library, span_at(id, strlen(STORED_PREFIX) + key.size), span_of(""),
-                          &offer, err) == 0)
-            TRY(add_offer(&offer, false, out, err));
-    }
-    return 0;
-}
-
-int library_list(struct library *library, struct span path, struct regions *out, struct error *err)
-{
-    AUTO(offer_release) struct offer *offer = NULL;
-    struct walk walk = {.library = library};
-    char id[PATH_MAX];
-    const char *relative = id + strlen(SERVED_PREFIX);
-    TRY(path_format(id, err, SERVED_PREFIX "%.*s", SPAN_FORMAT(path)));
-
-    if (library_offer(library, span_of(path.size ? id : ""), span_of(""), &offer, err) == 0)
-        TRY(add_source(walk, relative, &offer, true, out, err));
-    else if (err->code == EISDIR)
-        TRY(add_directory(walk, relative, out, err));
-    else if (path.size || library->served) /* UNKNOWN_TENSOR would say that we have no listings. */
-        return err->code == ENOENT ? fail(err, EPERM, "there is no such file or directory") : -1;
-    if (!path.size && library->store)
-        TRY(add_store(library, out, err));
-    return add_record(RECORD_CHECKED, "", out, err);
+    if (!is_last_to_leave(job))
+        return;
+    job->abandoned = true;
+    pthread_join(job->thread, NULL);
+    job_free(job);
 }

@@ -1,17 +1,13 @@
 #include "net/server/store.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 
-#include "codec/source/file.h"
-#include "codec/values/verify.h"
 #include "codec/volume/stem.h"
 #include "net/wire/conventions.h"
 
 #define EXTENSION ".hry"
 #define BLOCK (4 * KIB) /* Even the smallest file costs this much. */
-/* An upload's descriptors stay in memory until it ends. */
-#define MAX_UPLOAD_DESCRIPTORS (16 * MIB)
+#define RECOUNT_MS 10000
 
 static uint64_t cost_of(const char *path)
 {
@@ -19,22 +15,40 @@ static uint64_t cost_of(const char *path)
     return lstat(path, &status) == 0 ? round_up((uint64_t)status.st_size, BLOCK) : 0;
 }
 
+/* With the lock held. */
+static int count_files(struct store *store, struct error *err)
+{
+    AUTO_LISTING struct listing listing = {0};
+    uint64_t filed = 0;
+    TRY(listing_read(store->path, &listing, err));
+    for (size_t i = 0; i < listing.count; i++) {
+        char file[PATH_MAX];
+        TRY(path_format(file, err, "%s/%s", store->path, listing.entries[i]->d_name));
+        filed += cost_of(file);
+    }
+    store->filed = filed;
+    store->counted_at = clock_ms();
+    return 0;
+}
+
+/* Someone may have added or removed files by hand. */
+static void recount_after(struct store *store, uint64_t age)
+{
+    struct error ignored; /* Writing meets it too. */
+    if (clock_ms() >= store->counted_at + age)
+        count_files(store, &ignored);
+}
+
 int store_open(const char *path, uint64_t limit, struct store **out, struct error *err)
 {
     AUTO(free) struct store *store = NULL;
-    AUTO_LISTING struct listing listing = {0};
     NEW(store, 1, err);
     pthread_mutex_init(&store->mutex, NULL);
     store->limit = limit;
     if ((mkdir(path, 0700) != 0 && errno != EEXIST) || !realpath(path, store->path) ||
         access(path, W_OK) != 0)
         return fail_errno(err, "cannot use %s as a store", path);
-    TRY(listing_read(store->path, &listing, err));
-    for (size_t i = 0; i < listing.count; i++) {
-        char file[PATH_MAX];
-        TRY(path_format(file, err, "%s/%s", store->path, listing.entries[i]->d_name));
-        store->used += cost_of(file);
-    }
+    TRY(count_files(store, err));
     *out = TAKE(store);
     return 0;
 }
@@ -45,8 +59,8 @@ int store_file_of(struct span key, char name[PATH_MAX], struct error *err)
     if (!key.size || !utf8_valid(key) || strstr(stem.text, "%~") ||
         span_skip(&key, RESERVED_PREFIX))
         return fail(err, EPERM,
-                    "a key to store must be UTF-8, 1 to 200 bytes once escaped, and not "
-                    "under " RESERVED_PREFIX);
+                    "a key to store must be UTF-8, 1 to 200 bytes once escaped, and "
+                    "not under " RESERVED_PREFIX);
     return path_format(name, err, "%s" EXTENSION, stem.text);
 }
 
@@ -65,105 +79,91 @@ struct span store_key_of(const char *file_name, uint8_t *room)
     return stem_decode(stem, room);
 }
 
-DEFINE_AUTO(upload_free)
+uint64_t store_used(struct store *store)
+{
+    LOCK(&store->mutex);
+    recount_after(store, RECOUNT_MS);
+    return store->filed + store->promised;
+}
 
 /* The server's own paths are none of the client's business. */
 static int fail_storing(struct error *err)
 {
-    return fail(err,
-                err->code == EFBIG    ? ENOSPC
-                : err->code == ENOENT ? EIO
-                                      : err->code,
-                "cannot store the item: %s", strerror(err->code));
+    int code = err->code == EFBIG || err->code == EDQUOT ? ENOSPC : err->code;
+    return fail(err, code == ENOSPC || code == ENOMEM ? code : EIO, "cannot change the store: %s",
+                strerror(err->code));
 }
 
-int upload_new(struct store *store, struct span key, struct upload **out, struct error *err)
+int store_remove(struct store *store, struct span key, struct error *err)
 {
-    AUTO(upload_free) struct upload *upload = NULL;
+    char path[PATH_MAX];
+    TRY(store_path(store, key, path, err));
+    LOCK(&store->mutex);
+    uint64_t cost = cost_of(path);
+    if (unlink(path) != 0) {
+        err->code = errno;
+        return errno == ENOENT ? fail(err, ENOENT, "the store has nothing with this key")
+                               : fail_storing(err);
+    }
+    store->filed -= min_u64(store->filed, cost);
+    store->changes++;
+    return sync_folder_of(path, err) ? fail_storing(err) : 0;
+}
+
+int store_draft_open(struct store *store, struct span key, struct store_draft *out,
+                     struct error *err)
+{
     char path[PATH_MAX];
     struct stat status;
+    *out = (struct store_draft){store, .output = OUTPUT_NONE};
     TRY(store_path(store, key, path, err));
     if (lstat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return fail(err, EPERM, "the key's place in the store is taken by something else");
-    NEW(upload, 1, err);
-    upload->store = store;
-    upload->output.fd = -1;
-    bytes_put(&upload->key, key);
-    TRY(bytes_check(&upload->key, err));
-    if (output_open(&upload->output, path, 0666, err) != 0)
-        return fail_storing(err);
-    TRY(volume_new(&upload->volume, err));
-    TRY(file_source_adopt(fcntl(upload->output.fd, F_DUPFD_CLOEXEC, 0), FILE_PRIVATE,
-                          &upload->volume->source, err));
-    TRY(builder_new(upload->volume, (struct read_rules){0}, &upload->builder, err));
-    *out = TAKE(upload);
-    return 0;
+    return output_open(&out->output, path, 0666, err) ? fail_storing(err) : 0;
 }
 
-static int reserve(struct upload *upload, uint64_t size, struct error *err)
+int store_draft_reserve(struct store_draft *draft, uint64_t size, struct error *err)
 {
-    struct store *store = upload->store;
-    uint64_t more = round_up(size, BLOCK) - upload->reserved;
+    struct store *store = draft->store;
+    uint64_t more = round_up(size, BLOCK) - draft->reserved;
     LOCK(&store->mutex);
-    if (more && size_add(store->used, more) > store->limit)
-        return fail(err, EDQUOT, "the store would be over its limit of %s",
+    uint64_t wanted = size_add(store->promised, more);
+    recount_after(store, size_add(store->filed, wanted) > store->limit ? 0 : RECOUNT_MS);
+    if (more && size_add(store->filed, wanted) > store->limit)
+        return fail(err, EDQUOT,
+                    "the store would be over its limit of %s; make room with hurray rm",
                     format_size(store->limit).text);
-    store->used += more;
-    upload->reserved += more;
+    store->promised = wanted;
+    draft->reserved += more;
     return 0;
 }
 
-static void release(struct store *store, uint64_t size)
+int store_draft_write(struct store_draft *draft, struct span data, uint64_t offset,
+                      struct error *err)
 {
+    return write_at(draft->output.fd, data, offset, err) ? fail_storing(err) : 0;
+}
+
+int store_draft_publish(struct store_draft *draft, struct error *err)
+{
+    struct store *store = draft->store;
+    if (fsync(draft->output.fd) != 0) { /* The long part, and so before the lock. */
+        err->code = errno;
+        return fail_storing(err);
+    }
     LOCK(&store->mutex);
-    store->used -= min_u64(store->used, size);
+    store->filed -= min_u64(store->filed, cost_of(draft->output.path));
+    int result = output_commit(&draft->output, true, err);
+    store->filed += cost_of(draft->output.path);
+    store->promised -= draft->reserved;
+    draft->reserved = 0;
+    store->changes++;
+    return result ? fail_storing(err) : 0;
 }
 
-void upload_free(struct upload *upload)
+void store_draft_close(struct store_draft *draft)
 {
-    if (!upload)
-        return;
-    release(upload->store, upload->reserved);
-    builder_free(upload->builder);
-    volume_close(upload->volume);
-    output_close(&upload->output);
-    bytes_free(&upload->key);
-    free(upload);
-}
-
-int upload_announce(struct upload *upload, const struct announcement *announcement,
-                    struct error *err)
-{
-    uint64_t data_offset = upload->size + announcement->descriptor.size;
-    PROTOCOL_RULE(!upload->receiving && span_equal(announcement->key, bytes_span(&upload->key)),
-                  err, "a TENSOR_PUT came before the stream's last item was complete");
-    upload->descriptor_bytes += announcement->descriptor.size;
-    if (upload->descriptor_bytes > MAX_UPLOAD_DESCRIPTORS)
-        return fail(err, EDQUOT, "the item's descriptors are over the limit of 16 MiB");
-    TRY(reserve(upload, data_offset + announcement->size, err));
-    TRY(builder_add(
-        upload->builder,
-        &(struct new_item){.descriptor = announcement->descriptor, .data_offset = data_offset},
-        err));
-    if (write_at(upload->output.fd, announcement->descriptor, upload->size, err) != 0)
-        return fail_storing(err);
-    upload->size = data_offset + announcement->size;
-    upload->inflow = (struct inflow){announcement->size, 0};
-    upload->receiving = true;
-    return 0;
-}
-
-int upload_end_tensor(struct upload *upload, bool *published, struct error *err)
-{
-    upload->receiving = false;
-    *published = upload->volume->count > 0;
-    if (!*published)
-        return 0;
-    upload->volume->source->size = upload->size;
-    TRY(volume_verify(upload->volume, &(struct verification){0}, err));
-    uint64_t replaced = cost_of(upload->output.path);
-    if (output_commit(&upload->output, true, err) != 0)
-        return fail_storing(err);
-    upload->reserved = replaced; /* What upload_free() gives back. */
-    return 0;
+    output_close(&draft->output);
+    LOCK(&draft->store->mutex);
+    draft->store->promised -= draft->reserved;
 }

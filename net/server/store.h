@@ -1,16 +1,18 @@
-/* Where a server keeps what it is sent: a directory with one stream file, KEY.hry, for each item.
- * An item is invisible until it is whole, valid and on the disk. */
+/* Where a server keeps what it is sent: a directory with a file, KEY.hry, for each key. That is a
+ * stream with one item, or a container. Safe between threads. */
 #pragma once
 
 #include "codec/base/output.h"
-#include "codec/volume/builder.h"
-#include "net/wire/transfer.h"
+#include "codec/base/wait.h"
 
 struct store {
     char path[PATH_MAX];
     uint64_t limit;
+    _Atomic uint64_t changes;
+
     pthread_mutex_t mutex;
-    uint64_t used; /* By its files, and promised to uploads. */
+    uint64_t filed; /* By its files, unless someone else has changed those since `counted_at`. */
+    uint64_t promised, counted_at;
 };
 
 /* Creates the directory if there is none. */
@@ -19,23 +21,25 @@ int store_open(const char *path, uint64_t limit, struct store **out, struct erro
 int store_file_of(struct span key, char name[PATH_MAX], struct error *err);
 /* The key of a file in the store, decoded into `room`; empty for any other file. */
 struct span store_key_of(const char *file_name, uint8_t *room);
+/* By its files and by uploads. */
+uint64_t store_used(struct store *store);
+/* Durably. ENOENT if nothing has this key. */
+int store_remove(struct store *store, struct span key, struct error *err);
 
-/* One item on its way in: a tensor, or a composite's tensors one after another. */
-struct upload {
+/* A file on its way in. It is invisible until it is published. */
+struct store_draft {
     struct store *store;
     struct output output;
-    struct volume *volume;
-    struct builder *builder;
-    struct bytes key;
-    uint64_t size, reserved, descriptor_bytes;
-    struct inflow inflow; /* Of the tensor that was announced last. */
-    bool receiving;
+    uint64_t reserved;
 };
 
-int upload_new(struct store *store, struct span key, struct upload **out, struct error *err);
-/* Discards it, unless it was published. */
-void upload_free(struct upload *upload);
-int upload_announce(struct upload *upload, const struct announcement *announcement,
-                    struct error *err);
-/* After a tensor's data has ended. If it was the item's last, publishes the item. */
-int upload_end_tensor(struct upload *upload, bool *published, struct error *err);
+int store_draft_open(struct store *store, struct span key, struct store_draft *out,
+                     struct error *err);
+/* Makes room for it to have `size` bytes. */
+int store_draft_reserve(struct store_draft *draft, uint64_t size, struct error *err);
+int store_draft_write(struct store_draft *draft, struct span data, uint64_t offset,
+                      struct error *err);
+/* Atomically and durably. */
+int store_draft_publish(struct store_draft *draft, struct error *err);
+/* Discards it, unless it was published. Call it also if opening failed. */
+void store_draft_close(struct store_draft *draft);

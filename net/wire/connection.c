@@ -72,6 +72,7 @@ static int move(struct connection *c, bool sending, void *data, size_t *size, st
         short awaited = 0;
         TRY(interrupt_check(err));
         TRY((c->session ? try_tls : try_plain)(c, sending, data, size, &awaited, err));
+        *(sending ? &c->sent : &c->received) += *size;
         if (*size)
             return 0;
         TRY(wait_fd(c->fd, awaited, size_add(clock_ms(), c->silence_ms), err));
@@ -162,6 +163,7 @@ static ssize_t take_file(void *context, int fd, uint64_t offset, size_t size)
     ssize_t sent = sendfile(c->fd, fd, &from, size);
     if (sent < 0 && errno == EAGAIN && wait_fd(c->fd, POLLOUT, clock_ms() + 1000, &ignored) == 0)
         sent = sendfile(c->fd, fd, &from, size);
+    c->sent += sent > 0 ? (uint64_t)sent : 0;
     return sent;
 }
 

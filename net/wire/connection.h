@@ -14,6 +14,8 @@ struct connection {
     bool torn;                  /* Our last message stops short, so no other can follow it. */
     bool copies;                /* Files are read and checked before they are sent. */
     struct attempt *attempt;    /* A client's, while it uses the connection. */
+    bool has_holds;             /* A client's: the server knows what to keep for it. */
+    uint64_t sent, received;    /* Bytes. */
     _Atomic uint64_t active_at; /* When a message last went through whole. */
 
     size_t in_start, in_end, out_size;

@@ -1,5 +1,5 @@
-/* The protocol has no listing and no range read. Both are ordinary requests for keys under
- * ".hurray/", answered with a uint8 tensor. docs/protocol.md describes them for other peers. */
+/* The protocol has no listing, range read or removal. Ours are ordinary messages for keys under
+ * ".hurray/", which carry uint8 tensors. docs/protocol.md describes them for other peers. */
 #pragma once
 
 #include "codec/base/bytes.h"
@@ -8,6 +8,15 @@
 #define CATALOG_KEY RESERVED_PREFIX "catalog"  /* May be followed by "/PATH". */
 #define RANGE_KEY RESERVED_PREFIX "range/"     /* GENERATION/ITEM/BUFFER/OFFSET/LENGTH/VOLUME */
 #define CHECKED_KEY RESERVED_PREFIX "checked/" /* The same, but it needs no confirmation. */
+#define CHANGES_KEY                                                                                \
+    RESERVED_PREFIX "changes/"           /* VERSION/PATH: the catalog, unless it is that one. */
+#define HOLD_KEY RESERVED_PREFIX "hold/" /* GENERATION/VOLUME */
+#define RELEASE_KEY                                                                                \
+    RESERVED_PREFIX "release"             /* All that has had no HOLD_KEY since the last one.      \
+                                           */
+#define STORE_KEY RESERVED_PREFIX "store" /* Whether the next two may be used. */
+#define CONTAINER_KEY RESERVED_PREFIX "container/" /* KEY: the bytes of a stored container. */
+#define REMOVE_KEY RESERVED_PREFIX "remove/"       /* KEY */
 
 #define MAX_CATALOG_SIZE GIB
 
@@ -22,6 +31,9 @@ enum record_type {
     RECORD_ABOUT,      /* u8 format, and a KV section or nothing. Of the volume alone. */
     RECORD_ATTACHMENT, /* u16-counted path, u64 size. Ranges number it like one more item. */
     RECORD_CHECKED,    /* Empty. The server answers CHECKED_KEY. */
+    RECORD_HELD,       /* A generation that the server now keeps for this connection. */
+    RECORD_LEFT_OUT,   /* Text: a source that cannot be read, and why. */
+    RECORD_VERSION,    /* Of the catalog, for CHANGES_KEY. */
 };
 
 /* A record whose content is a counted string, or nothing if `counted` is NULL, and then the rest.

@@ -60,21 +60,52 @@ int announcement_parse(uint32_t type, struct span payload, struct announcement *
     return fail_within(err, type == TENSOR_PUT ? "bad TENSOR_PUT" : "bad TENSOR_DESCRIPTOR");
 }
 
+static size_t frame_size(const struct connection *c, uint64_t wanted)
+{
+    return min_u64(wanted, min_u64(LARGEST_FRAME, c->peer_limit - OFFSET_SIZE));
+}
+
+static int begin_frame(struct connection *c, uint32_t stream, struct extent frame,
+                       struct error *err)
+{
+    TRY(message_write_header(
+        c, (struct header){TENSOR_DATA, stream, (uint32_t)frame.size + OFFSET_SIZE}, err));
+    return connection_write(c, span_at(&frame.offset, OFFSET_SIZE), err);
+}
+
+int data_write_piece(struct connection *c, uint32_t stream, struct span piece, uint64_t offset,
+                     struct error *err)
+{
+    for (size_t done = 0, size; done < piece.size; done += size) {
+        size = frame_size(c, piece.size - done);
+        TRY(begin_frame(c, stream, (struct extent){offset + done, size}, err));
+        TRY(connection_write(c, span_at(piece.data + done, size), err));
+    }
+    return 0;
+}
+
+int announce_bytes(struct connection *c, uint32_t type, uint32_t stream, struct span key,
+                   uint64_t size, struct error *err)
+{
+    struct descriptor d;
+    descriptor_init(&d, DTYPE_UINT8, LAYOUT_ROW_MAJOR, 1, &size);
+    descriptor_add_buffer(&d, size);
+    return announcement_write(c, type, stream, &d, (struct announcement){.key = key}, err);
+}
+
 int data_write(struct connection *c, uint32_t stream, const struct slice *ranges, size_t count,
                struct error *err)
 {
     uint64_t sent = 0;
     for (const struct slice *range = ranges; range < ranges + count; range++)
         for (uint64_t done = 0, size; done < range->size; done += size, sent += size) {
-            size = min_u64(range->size - done, min_u64(LARGEST_FRAME, c->peer_limit - OFFSET_SIZE));
+            size = frame_size(c, range->size - done);
             /* Once a frame has begun there is no way to report an error, so provoke it before. */
             AUTO_LOAN struct loan loan = {0};
             TRY(source_check(range->source, err));
             TRY(source_lend(range->source, size, range->offset + done, &loan, err));
             size = loan.size ? loan.size : size;
-            TRY(message_write_header(
-                c, (struct header){TENSOR_DATA, stream, (uint32_t)size + OFFSET_SIZE}, err));
-            TRY(connection_write(c, span_at(&sent, OFFSET_SIZE), err));
+            TRY(begin_frame(c, stream, (struct extent){sent, size}, err));
             TRY(connection_write_range(c, range->source, size, range->offset + done, err));
         }
     return message_write_header(c, (struct header){TENSOR_DATA_END, stream, 0}, err);

@@ -19,6 +19,13 @@ int announcement_write(struct connection *c, uint32_t type, uint32_t stream,
 int announcement_parse(uint32_t type, struct span payload, struct announcement *out,
                        struct descriptor *d, struct error *err);
 
+/* Announces a one-dimensional uint8 tensor. */
+int announce_bytes(struct connection *c, uint32_t type, uint32_t stream, struct span key,
+                   uint64_t size, struct error *err);
+
+/* Sends the bytes that belong at `offset` as frames. */
+int data_write_piece(struct connection *c, uint32_t stream, struct span piece, uint64_t offset,
+                     struct error *err);
 /* Sends slices as frames, and then the end. */
 int data_write(struct connection *c, uint32_t stream, const struct slice *ranges, size_t count,
                struct error *err);

@@ -5,6 +5,8 @@
 #include "codec/values/values.h"
 #include "codec/writer/writer.h"
 #include "net/client/download.h"
+#include "net/client/store.h"
+#include "net/wire/conventions.h"
 
 /* Joins shards of plain elements into one row-major tensor. Others stay a partition. */
 static int write_joined(struct volume *shards, int fd, struct error *err)
@@ -32,6 +34,49 @@ static int write_joined(struct volume *shards, int fd, struct error *err)
     return volume_write(joined, &(struct write_options){.stream = true}, fd, err);
 }
 
+struct container_request {
+    struct span key;
+    int fd;
+};
+
+static int write_frame(struct connection *c, void *context, struct extent frame, struct error *err)
+{
+    struct file_position position = {((struct container_request *)context)->fd, frame.offset};
+    struct consumer file = consumer_into_file(&position);
+    return connection_pour(c, frame.size, &file, err);
+}
+
+static int receive_container(struct connection *c, void *context, struct error *err)
+{
+    const struct container_request *request = context;
+    uint32_t stream = client_new_streams(c, 1);
+    if (ftruncate(request->fd, 0) != 0)
+        return fail_errno(err, "cannot write");
+    TRY(client_tell(c, stream, CONTAINER_KEY, request->key, err));
+    return client_receive_bytes(c, stream, 0, MAX_SOURCE_SIZE, write_frame, context, err);
+}
+
+/* A key that is no item may be a stored folder. If not, the first answer says it best. */
+static int fetch(struct peer *peer, struct download *download, struct error *err)
+{
+    struct container_request folder = {download->request.key, download->fd};
+    struct error later;
+    int result = peer_download(peer, download, err);
+    bytes_free(&download->descriptors);
+    if (result == 0 || err->code != ENOENT || download->request.layout_count)
+        return result;
+    if (peer_call(peer, receive_container, &folder, &later) == 0)
+        return 0;
+    if (later.code != ENOENT)
+        *err = later;
+    return -1;
+}
+
+static int write_piece(void *output, struct span piece, struct error *err)
+{
+    return write_all(((struct output *)output)->fd, piece, err);
+}
+
 int peer_get(struct peer *peer, struct request request, const char *path, struct error *err)
 {
     AUTO_OUTPUT struct output output = OUTPUT_NONE;
@@ -46,57 +91,13 @@ int peer_get(struct peer *peer, struct request request, const char *path, struct
         TRY(open_scratch(NULL, &scratch, err));
 
     struct download download = {.request = request, .fd = scratch >= 0 ? scratch : output.fd};
-    int result = peer_download(peer, &download, err);
-    bytes_free(&download.descriptors);
-    TRY(result);
+    TRY(fetch(peer, &download, err));
     TRY(volume_open_fd(fcntl(download.fd, F_DUPFD_CLOEXEC, 0), span_of(""),
                        &(struct open_options){0}, &item, err));
     if (download.sharded)
         TRY(write_joined(item, output.fd, err));
     else if (scratch >= 0)
-        TRY(volume_write(item, &(struct write_options){.stream = true}, output.fd, err));
+        TRY(source_pour(item->source, item->source->size, 0,
+                        &(struct consumer){.take = write_piece, .context = &output}, err));
     return output_commit(&output, false, err);
-}
-
-#define ACK_PATIENCE_MS 600000 /* The server checks and syncs an item before it answers. */
-
-struct upload {
-    struct span key;
-    const struct volume *volume;
-    uint32_t index;
-};
-
-/* A composite goes as one PUT for each of its tensors, on one stream and under one key. */
-static int send_item(struct connection *c, void *context, struct error *err)
-{
-    const struct upload *upload = context;
-    uint32_t stream = client_new_streams(c, 1);
-    c->silence_ms = max_u64(c->silence_ms, ACK_PATIENCE_MS);
-    for (uint32_t index = upload->index; index < volume_item(upload->volume, upload->index)->end;
-         index++) {
-        const struct item *item = volume_item(upload->volume, index);
-        struct descriptor d;
-        struct header header;
-        item_decode(item, &d);
-        for (unsigned i = 0; i < d.buffer_count; i++)
-            d.buffers[i].sync_mode = 0;
-        TRY(announcement_write(c, TENSOR_PUT, stream, &d, (struct announcement){.key = upload->key},
-                               err));
-        TRY(data_write_item(c, stream, upload->volume, item, err));
-        TRY(client_next(c, stream, 1, &header, err));
-        PROTOCOL_RULE(header.type == TENSOR_PUT_ACK && !header.size, err,
-                      "expected a TENSOR_PUT_ACK, but got message type %u", header.type);
-    }
-    return 0;
-}
-
-int peer_put(struct peer *peer, struct span name, const struct volume *volume, uint32_t index,
-             struct error *err)
-{
-    AUTO_BYTES struct bytes key = {0};
-    peer_key(peer, name, &key);
-    TRY(bytes_check(&key, err));
-    struct upload upload = {bytes_span(&key), volume, index};
-
-    return peer_call(peer, send_item, &upload, err);
 }

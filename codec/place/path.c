@@ -1,0 +1,94 @@
+#include "codec/place/path.h"
+
+#include <sys/stat.h>
+
+#include "codec/place/directory.h"
+#include "codec/place/folder.h"
+#include "codec/place/local.h"
+#include "codec/place/survey.h"
+#include "codec/place/weights.h"
+
+enum { LARGEST_BARE_MODEL = 4096 }; /* Entries. */
+
+/* Weights without a config are a model all the same, if the folder has no other source. */
+static int is_bare_model(struct place *place, const struct place_listing *top, bool *answer,
+                         struct error *err)
+{
+    AUTO_PLACE_LISTING struct place_listing survey = PLACE_LISTING_NONE;
+    AUTO_WEIGHTS struct weights weights = {0};
+    if (!listing_has_weights(top) || place_survey(place, "", LARGEST_BARE_MODEL, &survey, err) != 0)
+        return 0;
+    LIST_EACH(const struct place_entry, entry, &survey.entries)
+        if (!entry->is_folder && (strchr(entry->name, '/') || !entry_is_weights(entry)) &&
+            place_holds_tensors(place, entry->name))
+            return 0;
+    TRY(weights_choose(place, "", top, &weights, err));
+    *answer = weights.files != NULL;
+    return 0;
+}
+
+static bool has_named_source(const struct place_listing *listing)
+{
+    LIST_EACH(const struct place_entry, entry, &listing->entries)
+        if (reader_of_name(span_of(entry->name)))
+            return true;
+    return false;
+}
+
+int place_read(struct place *place, struct volume *before, struct volume **out, struct error *err)
+{
+    AUTO_PLACE_LISTING struct place_listing top = PLACE_LISTING_NONE;
+    AUTO(volume_close) struct volume *volume = NULL;
+    /* Such a directory must not turn into a model and back as files come and go. */
+    bool is_open_ended = place->options.follow || (before && before->format == FORMAT_DIRECTORY);
+    top.stamped = is_open_ended || before;
+    TRY(place_list(place, "", &top, err));
+    REQUIRE(!listing_has_file(&top, "pytorch_model.bin") || has_named_source(&top), err,
+            "this model has no safetensors weights; load it and call save_pretrained() first");
+    bool as_one = place->options.as_one || is_model_folder(place, "", &top);
+    if (!as_one && !is_open_ended)
+        TRY(is_bare_model(place, &top, &as_one, err));
+    TRY(as_one ? model_read(place, "", before, &volume, err)
+               : directory_read(place, "", &top, before, &volume, err));
+    REQUIRE(is_open_ended || volume->count || listing_has_weights(&top), err,
+            "the folder has no safetensors, .npy or Hurray files; if it has sidecars, "
+            "'hurray pack FOLDER -o OUT' makes one");
+    *out = TAKE(volume);
+    return 0;
+}
+
+static int open_file(const char *path, const char *name, bool is_regular,
+                     const struct open_options *options, struct volume **out, struct error *err)
+{
+    AUTO(place_close) struct place *place = NULL;
+    char folder[PATH_MAX];
+    int fd;
+    if (is_regular && may_be_index(name) && !options->follow) {
+        TRY(path_format(folder, err, "%.*s", (int)(name - path), path));
+        TRY(local_place_open(folder, REACH_ANYWHERE, options, &place, err));
+        if (!place_holds_tensors(place, name))
+            return sharded_set_read(place, name, out, err);
+    }
+    TRY(open_local(path, &fd, err));
+    return volume_open_fd(fd, span_of(name), options, out, err);
+}
+
+int volume_open_path(const char *path, const struct open_options *options, struct place **place,
+                     struct volume *before, struct volume **out, struct error *err)
+{
+    bool is_input = strcmp(path, "-") == 0;
+    struct short_text input = path_of_fd(STDIN_FILENO);
+    struct stat status = {0};
+    /* One that was a folder is not asked again, as it may lie under our own mount by now. */
+    if (!*place && (is_input ? fstat(STDIN_FILENO, &status) : stat(path, &status)) != 0)
+        return fail_errno(err, "cannot open");
+    if (*place || S_ISDIR(status.st_mode)) {
+        TRY(local_place_renew(is_input ? input.text : path, REACH_ANYWHERE, options, place, err));
+        return place_read(*place, before, out, err);
+    }
+    if (!before || !volume_is_current(before, stamp_of_file(&status)))
+        return open_file(path, is_input ? "" : path_basename(path), S_ISREG(status.st_mode),
+                         options, out, err);
+    *out = volume_share(before);
+    return 0;
+}

@@ -1,0 +1,62 @@
+#include "fs/cli/inputs.h"
+
+#include <stdio.h>
+
+#include "codec/volume/kept.h"
+#include "codec/writer/sidecars.h"
+
+static void add_note(void *notes, const struct error *note)
+{
+    bytes_printf(notes, "%s\n", note->text);
+}
+
+struct witness notes_witness(struct bytes *notes)
+{
+    return (struct witness){add_note, notes};
+}
+
+void notes_print(const struct bytes *notes)
+{
+    for (struct span lines = bytes_span(notes); lines.size;) {
+        struct span line = span_split(&lines, '\n');
+        fprintf(stderr, "hurray: %.*s\n", SPAN_FORMAT(line));
+    }
+}
+
+static void note_omissions(const struct volume *input, bool as_stream, struct bytes *notes)
+{
+    size_t files = 0;
+    LIST_EACH(const struct kept, file, &input->kept)
+        files += as_stream && file->kind == KEPT_FILE && !file->part_count;
+    const struct {
+        uint64_t count;
+        const char *one, *many;
+    } omissions[] = {
+        {input->hidden, "hidden file or folder", "hidden files or folders"},
+        {input->excluded, "excluded file or folder", "excluded files or folders"},
+        {files, "file that a stream cannot hold", "files that a stream cannot hold"},
+        {input->flattened_kv, "served file's metadata", "served files' metadata"},
+    };
+    for (size_t i = 0; i < COUNT_OF(omissions); i++)
+        if (omissions[i].count)
+            bytes_printf(notes, "left out %" PRIu64 " %s\n", omissions[i].count,
+                         omissions[i].count == 1 ? omissions[i].one : omissions[i].many);
+    if (input->advice)
+        bytes_printf(notes, "%s\n", input->advice);
+}
+
+int input_open(const char *location, const struct location_options *options, bool as_stream,
+               struct bytes *notes, struct volume **out, struct error *err)
+{
+    AUTO(volume_close) struct volume *input = NULL;
+    struct witness witness = notes_witness(notes);
+    if (is_sidecar_folder(location))
+        TRY(sidecars_read(location, !as_stream, &witness, &input, err));
+    else
+        TRY(location_open_flat(location, options, &input, err));
+    if (input->growing && !input->count)
+        return fail(err, ENOENT, "this server has no listing; name the items to take with --keys");
+    note_omissions(input, as_stream, notes);
+    *out = TAKE(input);
+    return 0;
+}

@@ -1,0 +1,22 @@
+/* The source of a mount, when it is opened and each time that it is looked at again. */
+#pragma once
+
+#include "fs/mount/options.h"
+
+struct mount_source {
+    struct tracker tracker;
+    struct location_options options;
+    bool verify;
+    atomic_bool verifying;
+    /* The daemon leaves its working directory, and goes on opening these. */
+    char path[PATH_MAX], cache_dir[PATH_MAX];
+    bool is_fixed; /* No path leads to it, so nothing can take its place. */
+};
+
+#define AUTO_MOUNT_SOURCE __attribute__((cleanup(mount_source_free)))
+
+/* Takes a zeroed source, which must not move. Its volume is then `tracker.latest`. */
+int mount_source_open(struct mount_source *source, const struct mount_options *options,
+                      const char *mount_point, struct error *err);
+void mount_source_free(struct mount_source *source);
+struct renewal mount_source_renewal(struct mount_source *source);

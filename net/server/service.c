@@ -1,0 +1,46 @@
+#include "net/server/service.h"
+
+#include <syslog.h>
+
+enum { LINE_INTERVAL_MS = 100, LINES_IN_A_BURST = 100 };
+
+static bool may_log(struct service *service)
+{
+    uint64_t now = clock_ms();
+    uint64_t busy_until = service->log_busy_until;
+    do {
+        if (busy_until >= now + LINES_IN_A_BURST * LINE_INTERVAL_MS)
+            return false;
+    } while (!atomic_compare_exchange_weak(&service->log_busy_until, &busy_until,
+                                           max_u64(busy_until, now) + LINE_INTERVAL_MS));
+    return true;
+}
+
+/* Whether the client asked for something that it cannot have, with the server in good order. */
+static bool is_refusal(const struct error *problem)
+{
+    static const int codes[] = {EPERM,  EACCES, ENOENT,   ESTALE,  EDQUOT,
+                                ENODEV, EPROTO, EMSGSIZE, EBADMSG, EPROTONOSUPPORT};
+    for (size_t i = 0; i < COUNT_OF(codes); i++)
+        if (problem->code == codes[i])
+            return true;
+    return false;
+}
+
+void service_note_failure(struct service *service, const char *client, const char *what,
+                          const struct error *problem)
+{
+    bool refused = is_refusal(problem);
+    ++*(refused ? &service->counters.refusals : &service->counters.errors);
+    if (!service->log)
+        return;
+    if (!may_log(service)) {
+        service->unlogged++;
+        return;
+    }
+    uint64_t unlogged = atomic_exchange(&service->unlogged, 0);
+    if (unlogged)
+        service->log(LOG_WARNING, "%" PRIu64 " refusals and errors were not logged", unlogged);
+    service->log(refused ? LOG_NOTICE : LOG_ERR, "%s: %s %s: %s", client,
+                 refused ? "refused" : "failed", what, problem->text);
+}
