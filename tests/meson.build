@@ -31,6 +31,7 @@ executable('stress-reader', 'support/stress_reader.c', dependencies: codec_dep)
 shared_module('zero-filling', 'support/zero_filling.c', override_options: 'b_sanitize=none')
 
 executable('bench-reader', 'bench/reader.c', dependencies: codec_dep)
+executable('bench-handoff', 'bench/handoff.c', dependencies: codec_dep)
 
 cmocka = dependency('cmocka', required: get_option('tests'))
 wrapped = '-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=reallocarray'

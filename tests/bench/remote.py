@@ -34,10 +34,6 @@ def write_sources():
     return work_on(write_tensor("data", None))[1]
 
 
-def url_of(port):
-    return f"hurray://127.0.0.1:{port}"
-
-
 def clear():
     shutil.rmtree("cache", ignore_errors=True)
     Path("copy").unlink(missing_ok=True)
@@ -86,11 +82,11 @@ def level3(rig):
     Path("ssh").write_text("#!/bin/sh\nexec /usr/lib/openssh/sftp-server\n")
     Path("ssh").chmod(0o755)
     sshfs = partial(mounted_by, "sshfs", f"localhost:{here}", "mnt", f"-ossh_command={here}/ssh")
-    with hurray_server("container") as port:
+    with hurray_server("container") as server:
         for work in "read", "mmap":
             got = rig.interleave(
                 {
-                    "ours": partial(cold_level3, url_of(port), crc, work),
+                    "ours": partial(cold_level3, server.url, crc, work),
                     "a TCP copy": partial(tcp_copy, "data"),
                     "sshfs without ssh": partial(cold_read, sshfs, "data", crc, "data", work),
                 }
@@ -102,8 +98,12 @@ def level3(rig):
 def latency(rig):
     """The target is against the same proxy without a delay, so that only the delay counts."""
     crc = write_sources()
-    with hurray_server("container") as port, Proxy(port, delay=0.02) as far, Proxy(port) as near:
-        urls = {"far": far.url, "none": near.url, "none, and no proxy": url_of(port)}
+    with (
+        hurray_server("container") as server,
+        Proxy(server.port, delay=0.02) as far,
+        Proxy(server.port) as near,
+    ):
+        urls = {"far": far.url, "none": near.url, "none, and no proxy": server.url}
         for work in "read", "mmap":
             got = rig.interleave(
                 {name: partial(cold_level3, url, crc, work) for name, url in urls.items()}
@@ -130,7 +130,7 @@ def cached(rig):
             return cold(mount / "t.bin", cache_files())
 
     crc = write_sources()
-    with hurray_server("container") as port, Proxy(port) as proxy:
+    with hurray_server("container") as server, Proxy(server.port) as proxy:
         cold_level3(proxy.url, crc)
         filled = proxy.bytes
         got = rig.interleave({"ours": remount, "file": partial(cold, "data", ["data"])})
@@ -147,7 +147,11 @@ def cached(rig):
 def traffic(rig):
     write_sources()
     middle = GIB // 2 + 5, 4096
-    with hurray_server("container") as port, Proxy(port) as proxy, hurray_mount(proxy.url) as mount:
+    with (
+        hurray_server("container") as server,
+        Proxy(server.port) as proxy,
+        hurray_mount(proxy.url) as mount,
+    ):
         assert read_at(mount / "t.bin", *middle) == read_at("data", *middle)
     moved = [proxy.bytes / MIB]
     rig.add("moved to read 4 KiB over Level 3", moved, "the allowance", [4], "MiB", 1, True)
@@ -165,7 +169,7 @@ def crowd(rig):
 
     def peak():
         clear()
-        with hurray_mount(url_of(port)) as mount, ThreadPoolExecutor(count) as pool:
+        with hurray_mount(server.url) as mount, ThreadPoolExecutor(count) as pool:
             paths = [mount / f"{number}.hry/t.bin" for number in range(count)]
             assert list(pool.map(digest_of, paths)) == digests
             return memory_of(mount.pid, "VmHWM") / MIB
@@ -175,7 +179,7 @@ def crowd(rig):
         data = noise(32 * MIB, number)
         digests.append(hashlib.sha1(data.data).digest())
         Path(f"served/{number}.hry").write_bytes(wire.container([wire.dense(data, "t")]))
-    with hurray_server("served") as port:
+    with hurray_server("served") as server:
         peaks = [peak() for _ in range(rig.runs)]
     work = f"peak memory, {count} readers of {count} remote files"
     rig.add(work, peaks, "the allowance", [256], "MiB", 1, True)

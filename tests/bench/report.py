@@ -86,7 +86,7 @@ def chart(lines):
     lines = [
         line
         for line in lines
-        if line.unit in ("GB/s", "s") and line.against not in ("100,000", "1 GB")
+        if line.unit in ("GB/s", "s") and line.against not in ("10,000", "100,000", "1 GB")
     ]
     height = 50 + 16 * len(lines)
     yield f'<svg xmlns="http://www.w3.org/2000/svg" width="950" height="{height}"'

@@ -154,14 +154,15 @@ def hurray_mount(source, options="", as_user=False):
 
 @contextlib.contextmanager
 def hurray_server(source):
-    """Yields its port."""
+    """Yields the process, with its `port` and `url`."""
     with reserve_port() as holder:
         port = holder.getsockname()[1]
         command = [HURRAY, "serve", source, "--listen", f"hurray://127.0.0.1:{port}"]
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
             try:
                 wait_until(lambda: is_listening(port))
-                yield port
+                server.port, server.url = port, command[-1]
+                yield server
             finally:
                 server.terminate()
 

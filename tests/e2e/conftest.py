@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support import model, wire
+from tests.support import model, peer, wire
 from tests.support.harness import (
     HURRAY,
     MIB,
@@ -69,6 +69,25 @@ def mount(tmp_path, fuse, environment):
 
 
 @pytest.fixture
+def live(mount, tmp_path):
+    """live(kind, option...) gives a mount, and a file to write its stream to."""
+    with contextlib.ExitStack() as stack:
+
+        def start(kind, *options):
+            if kind == "pipe":
+                reading, target = os.pipe()
+                mounted = mount("-", *options, stdin=reading)
+                os.close(reading)
+            else:
+                target = tmp_path / "source"
+                os.mkfifo(target) if kind == "fifo" else target.touch()
+                mounted = mount(target, *options, *["follow"] * (kind == "file"))
+            return mounted, stack.enter_context(open(target, "wb", buffering=0))
+
+        yield start
+
+
+@pytest.fixture
 def spawn(environment):
     with contextlib.ExitStack() as stack:
 
@@ -103,6 +122,15 @@ def serve(spawn):
             return server
 
         yield start
+
+
+@pytest.fixture
+def connect():
+    """connect(server) gives a client that was written from the specification."""
+    with contextlib.ExitStack() as stack:
+        yield lambda server, **how: stack.enter_context(
+            contextlib.closing(peer.Client(server.port, **how))
+        )
 
 
 @pytest.fixture

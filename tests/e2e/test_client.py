@@ -34,9 +34,10 @@ def test_get_and_put(items, save):
             hurray("get", server.url, str(number), "-o", "got")
             hurray("put", server.url, "back", "got")
         assert "unknown" in refusal(HURRAY, "get", server.url, "missing", "-o", "missing")
-        assert "exactly one item" in refusal(
+        assert "cannot store a folder" in refusal(
             HURRAY, "put", server.url, "k", save(wire.stream(items))
         )
+        assert "cannot remove" in refusal(HURRAY, "rm", server.url, "0")
     assert b"".join(content for _, content, _ in server.received) == wire.stream(items[:15])
     assert max(largest for *_, largest in server.received) <= 600
     assert b"there?" in server.pongs and not os.path.exists("missing")

@@ -123,7 +123,9 @@ def test_a_server_offers_only_tensors_and_models(directory, mount, serve, save):
     (directory / "dangling.hry").symlink_to("nowhere")
     (directory / os.fsdecode(b"\xff.hry")).write_bytes(wire.container([GROUP]))
     server = serve(directory)
-    assert b"private" not in hurray("pack", server.url, "-o", "-")
+    assert "00002-of-00002" in refusal(HURRAY, "pack", server.url, "-o", "-")
+    assert b"private" not in hurray("pack", f"{server.url}/sub", "-o", "-")
+    assert "shards" not in mount(server.url).names()
     assert sorted(os.listdir(mount(server.url) / "sub/bert" / VIEW)) == sorted(
         [*PLAIN, "head", "own", "vocab"]
     )

@@ -1,8 +1,5 @@
 """Streams that are mounted while they are written."""
 
-import contextlib
-import os
-
 import numpy as np
 import pytest
 
@@ -21,25 +18,6 @@ from tests.support.harness import (
 
 TENSOR = wire.dense(np.arange(100, dtype=np.int16))
 ONE, GROUP = wire.stream([TENSOR]), wire.composite("group", [TENSOR, TENSOR])
-
-
-@pytest.fixture
-def live(mount, tmp_path):
-    """live(kind, option...) gives a mount, and a file to write its stream to."""
-    with contextlib.ExitStack() as stack:
-
-        def start(kind, *options):
-            if kind == "pipe":
-                reading, target = os.pipe()
-                mounted = mount("-", *options, stdin=reading)
-                os.close(reading)
-            else:
-                target = tmp_path / "source"
-                os.mkfifo(target) if kind == "fifo" else target.touch()
-                mounted = mount(target, *options, *["follow"] * (kind == "file"))
-            return mounted, stack.enter_context(open(target, "wb", buffering=0))
-
-        yield start
 
 
 def feed(mounted, producer, data):

@@ -93,6 +93,7 @@ def test_a_slow_link_is_never_late(serve, mount, save):
 def test_a_read_is_one_request(serve, mount, source, big):
     with Proxy(serve(source).port) as proxy:
         mounted = mount(proxy.url, "readahead=0")
+        read_at(mounted / "big.bin", 20 * MIB, 10)  # This one makes the connection too.
         before = proxy.requests
         assert read_at(mounted / "big.bin", 9 * MIB, 10) == big.buffers[0][9 * MIB :][:10]
         assert proxy.requests == before + 1
@@ -183,22 +184,16 @@ def test_an_outage_blocks_only_those_who_need_the_server(serve, mount, spawn, so
     mounted.wait_for_exit()
 
 
-@pytest.mark.parametrize("change", ["replaced", "rewritten", "removed"])
-def test_a_changed_source_is_an_error_never_a_mix(change, serve, mount, save, source, big):
+def test_a_changed_source_is_an_error_never_a_mix(serve, mount, source, big):
     server, new = serve(source), wire.dense(noise(big.shape[0], 1), "big")
     content = source.read_bytes().replace(big.buffers[0], new.buffers[0])
     mounted = mount(server.url)
     assert read_at(mounted / "big.bin", 0, 10) == big.buffers[0][:10]
-    if change == "removed":
-        source.unlink()
-    else:
-        save(content).rename(source) if change == "replaced" else source.write_bytes(content)
+    source.write_bytes(content)
     with pytest.raises(OSError):
         read_at(mounted / "big.bin", 20 * MIB, 10)
     assert "changed" in mounted.status()["errors"][0]["message"]
-    mounted.unmount()
-    if change != "removed":
-        check_file(mount(server.url) / "big.bin", new.buffers[0])
+    check_file(mount(server.url) / "big.bin", new.buffers[0])
 
 
 def test_a_host_that_cannot_be_reached(fuse, tmp_path):

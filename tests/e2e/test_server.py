@@ -1,8 +1,6 @@
 """Our server, against a client that was written from the specification."""
 
-import contextlib
 import os
-import re
 import resource
 import socket
 import struct
@@ -12,28 +10,15 @@ import pytest
 
 from tests.support import model, peer, wire
 from tests.support.harness import HURRAY, MIB, hurray, memory_of, noise, refusal
+from tests.support.peer import refused
 
 MATRIX = np.arange(600 * 500, dtype=np.float32).reshape(600, 500)
 SMALL = wire.dense(np.int8([1, 2, 3]), "small")
 
 
 @pytest.fixture
-def connect():
-    with contextlib.ExitStack() as stack:
-        yield lambda server, **how: stack.enter_context(
-            contextlib.closing(peer.Client(server.port, **how))
-        )
-
-
-@pytest.fixture
 def server(serve, save):
     return serve(save(wire.container([wire.dense(MATRIX, "m"), SMALL])), "--store", "store")
-
-
-def refused(call, *arguments, **keywords):
-    with pytest.raises(peer.Refusal) as caught:
-        call(*arguments, **keywords)
-    return caught.value
 
 
 def test_every_item_of_a_stream_by_its_path(serve, save, connect, items):
@@ -52,9 +37,8 @@ def test_every_item_of_a_stream_by_its_path(serve, save, connect, items):
 def test_a_range_is_of_one_generation(kind, serve, save, connect, big):
     source = save(content := wire.container([big]))
     client = connect(serve(source))
-    catalog = client.get(".hurray/catalog")
-    assert catalog.endswith(peer.record(8, b""))
-    generation = re.search(rb"\x20\0([0-9a-f]{32})", catalog)[1].decode()
+    assert client.get(".hurray/catalog").endswith(peer.record(8, b""))
+    generation = peer.generation_of(client)
     key = f".hurray/{kind}/{generation}/0/0/5/{3 << 20}/"
     assert client.get(key).endswith(big.buffers[0][5:][: 3 << 20])
     source.write_bytes(content[:-1])

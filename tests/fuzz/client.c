@@ -19,14 +19,28 @@ static void download_item(struct peer *peer)
     bytes_free(&download.descriptors);
 }
 
-static void mount_listing(struct peer **peer)
+static bool has_failed(void *context)
 {
+    const struct lease *lease = context;
+    return lease->retry.failing || lease->peer->retry.failing;
+}
+
+/* A second listing builds on the first. */
+static void mount_listing(struct peer *peer)
+{
+    AUTO(lease_close) struct lease *lease = NULL;
     AUTO(volume_close) struct volume *volume = NULL;
+    AUTO(volume_close) struct volume *later = NULL;
     struct open_options options = {.cache = {.dir = fuzz_folder(), .size = MIB}};
     struct error err;
     uint32_t digest;
-    if (listing_fetch(peer, &options, &volume, &err) == 0)
+    if (lease_new(peer, &lease, &err) != 0)
+        abort();
+    interrupt_set((struct interrupt){has_failed, lease});
+    if (listing_fetch(lease, &options, NULL, false, &volume, &err) == 0)
         exercise_volume(volume, &digest, &err);
+    if (volume && listing_fetch(lease, &options, volume, true, &later, &err) == 0)
+        exercise_volume(later, &digest, &err);
     interrupt_set((struct interrupt){0});
 }
 
@@ -39,13 +53,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     /* The script is its only connection. Once that fails, nothing is tried again. */
     peer->endpoint = (struct endpoint){.unix_socket = true, .path = "/dev/null"};
+    peer->owners = 1;
     peer->retry.timeout_ms = 1000;
     interrupt_set(interrupt_on_flag(&peer->retry.failing));
     if (connection_new(scripted_peer_begin(&server, span_at(data + 1, size - 1)), NULL, NULL, 1000,
                        &peer->idle[peer->idle_count++], &err) != 0)
         abort();
     if (data[0] % 2)
-        mount_listing(&peer);
+        mount_listing(peer);
     else
         download_item(peer);
     interrupt_set((struct interrupt){0});

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
-#include "codec/place/directory.h"
+#include "codec/place/path.h"
 #include "codec/volume/kept.h"
 #include "codec/writer/merge.h"
 #include "codec/writer/writer.h"
@@ -43,7 +43,7 @@ static int list_memory(struct place *place, const char *folder, struct place_lis
         if (json_object_get(seen, name) || !place_wants(place, folder, name, out))
             continue;
         TRY(json_put_name(&seen, name, json_true(), err));
-        TRY(place_listing_add(out, (struct place_entry){name, path.size > 0, NULL}, err));
+        TRY(place_listing_add(out, (struct place_entry){name, .is_folder = path.size > 0}, err));
     }
     return 0;
 }
@@ -115,7 +115,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         AUTO(volume_close) struct volume *volume = NULL;
         struct error err;
         uint32_t digest;
-        if (place_read(&memory.place, &volume, &err) != 0)
+        if (place_read(&memory.place, NULL, &volume, &err) != 0)
             continue;
         exercise_volume(volume, &digest, &err);
         if (as_one)

@@ -1,6 +1,5 @@
 /* The input is all that a client sends. The store starts empty, so it can PUT and then ask. */
 #include "net/server/session.h"
-#include "net/server/store.h"
 #include "tests/fuzz/fuzz.h"
 
 static void empty_store(const struct store *store)
@@ -27,7 +26,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         connection_new(scripted_peer_begin(&client, span_at(data, size)), NULL, NULL, 1000, &c,
                        &err))
         abort();
-    session_run(&(struct service){.library = library, .transcode_limit = 64 * KIB}, c, &greeted);
+    struct service service = {.library = library, .transcode_limit = 64 * KIB};
+    listings_init(&service.listings, library, 2);
+    session_run(&service, c, &greeted);
     connection_free(c);
     scripted_peer_end(&client);
     empty_store(store);

@@ -79,8 +79,10 @@ static int visit(struct walk *walk, uint64_t folder, const struct entry *entry, 
 
 static int walk_folder(struct walk *walk, uint64_t folder, struct error *err)
 {
-    for (struct entry entry = {.next = 2}; walk->entries++ < MAX_ENTRIES;) {
-        TRY(tree_next(walk->tree, folder, entry.next, &entry, err));
+    AUTO(tree_listing_free) struct tree_listing *listing = NULL;
+    TRY(tree_list(walk->tree, folder, &listing, err));
+    for (struct entry entry = {.next = FIRST_NAMED_OFFSET}; walk->entries++ < MAX_ENTRIES;) {
+        TRY(tree_next(listing, entry.next, &entry, err));
         if (!entry.inode)
             break;
         walk->failed |= visit(walk, folder, &entry, walk->last_failure) != 0;

@@ -39,6 +39,13 @@ def write_folder(folder, files):
     return Path(folder)
 
 
+def model_of(letter, size=200_000):
+    """Every file, and every tensor, tells which version it is of."""
+    data = letter * size
+    shards = {ONE: weights(a=data), TWO: weights(b=data), INDEX: index(a=ONE, b=TWO)}
+    return shards | {"config.json": {"v": letter.hex()}}
+
+
 def write_snapshot(repository, files):
     """As the Hub's cache has it: links to blobs, which equal files share."""
     snapshot = write_folder(Path(repository, "snapshots/0123"), files)

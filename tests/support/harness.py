@@ -11,6 +11,7 @@ import select
 import socket
 import subprocess
 import time
+import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -146,6 +147,39 @@ def locked_mapping(path):
 def memory_of(pid, field="RssAnon"):
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
+
+
+def open_files(pid):
+    """Where a process's descriptors lead."""
+    found = []
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(OSError):
+            found.append(os.readlink(link))
+    return found
+
+
+def deleted_files(pid, folder):
+    return [p for p in open_files(pid) if p.startswith(str(folder)) and p.endswith(" (deleted)")]
+
+
+def metrics_of(server):
+    """For a server that was started with --metrics: a function that gives them by name."""
+    url = re.search(r"metrics on (.*)", server.stderr.readline().decode())[1]
+
+    def scrape():
+        with urllib.request.urlopen(url, timeout=30) as answer:
+            lines = answer.read().decode().splitlines()
+        return {line.split()[0]: float(line.split()[1]) for line in lines if line[0] != "#"}
+
+    scrape.url = url
+    return scrape
+
+
+def exchange(one, other):
+    """Swaps two names atomically."""
+    at_cwd, rename_exchange = -100, 2
+    names = [os.fsencode(name) for name in (one, other)]
+    assert ctypes.CDLL(None).renameat2(at_cwd, names[0], at_cwd, names[1], rename_exchange) == 0
 
 
 @dataclass

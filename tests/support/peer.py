@@ -1,6 +1,7 @@
 """Both ends of Level 3, written from the specification alone. It knows none of our conventions."""
 
 import contextlib
+import re
 import socket
 import socketserver
 import struct
@@ -71,6 +72,14 @@ class Refusal(Exception):
         super().__init__(self.code, self.text)
 
 
+def refused(call, *arguments, **keywords):
+    try:
+        call(*arguments, **keywords)
+    except Refusal as refusal:
+        return refusal
+    raise AssertionError("it was not refused")
+
+
 class Link:
     def __init__(self, sock):
         self.socket, self.file, self.largest = sock, sock.makefile("rb"), 0
@@ -92,6 +101,9 @@ class Link:
 
     def expect(self, wanted):
         kind, stream, payload = self.receive()
+        while kind == PING:
+            self.send(PONG, stream, payload)
+            kind, stream, payload = self.receive()
         if kind == ERROR:
             raise Refusal(payload)
         assert kind == wanted
@@ -185,3 +197,9 @@ class Server(socketserver.ThreadingTCPServer):
 def record(kind, content):
     """Of a catalog."""
     return struct.pack("<BI", kind, len(content)) + content
+
+
+def generation_of(client, path=""):
+    """Of the first volume in a catalog."""
+    catalog = client.get(".hurray/catalog" + path)
+    return re.search(rb"\x20\0([0-9a-f]{32})", catalog)[1].decode()

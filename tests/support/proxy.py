@@ -55,7 +55,7 @@ class Link:
         with contextlib.suppress(OSError):
             while data := self.client.recv(1 << 18):
                 with self.proxy.lock:
-                    self.proxy.requests += 1
+                    self.proxy.requests += b".hurray/hold/" not in data
                 self.delay_line.put((time.monotonic() + self.proxy.delay, data))
         self.delay_line.put(None)
 
@@ -84,7 +84,8 @@ class Proxy(socketserver.ThreadingTCPServer):
     flowing   nothing passes while this is clear
 
     and may read `bytes` (how many came from the server), `requests` (how many pieces came from
-    clients; what arrives together is one), `links` (how many are open) and `most_links`."""
+    clients; what arrives together is one, and a keepalive is none), `links` (how many are open)
+    and `most_links`."""
 
     daemon_threads = True
     request_queue_size = 128
