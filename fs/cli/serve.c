@@ -4,6 +4,7 @@
 #include "fs/system/service.h"
 #include "net/server/metrics.h"
 #include "net/server/server.h"
+#include "net/server/walk.h"
 
 #define DEFAULT_ADDRESS "hurray://127.0.0.1:" DEFAULT_PORT
 
@@ -58,21 +59,17 @@ static void log_address(const char *what, const char *scheme, const struct endpo
                     endpoint->host, bracketed ? "]" : "", endpoint->port, path);
 }
 
-/* The first listing also logs what is left out, and spares the first client its wait. */
-static uint64_t look_around(void *context)
+struct lookout {
+    struct library *library;
+    atomic_bool *stopping;
+};
+
+/* It may take long to find out, so clients are served meanwhile. */
+static uint64_t warn_if_empty(void *context)
 {
-    struct service *service = context;
-    AUTO(listing_leave) struct listing_job *job = NULL;
-    struct error err;
-    bool done = false;
-    int result = listing_join(&service->listings, NULL, span_of(""), &job, &err);
-    while (result == 0 && !done)
-        result = listing_await(job, 1000, &done, &err);
-    if (result != 0 && err.code != EINTR)
-        service_log(LOG_ERR, "cannot list what is served: %s", err.text);
-    else if (result == 0 && !job->volumes)
-        service_log(LOG_WARNING,
-                    "there is nothing to serve yet: no tensor file and no model folder");
+    struct lookout *lookout = context;
+    if (walk_finds_nothing(lookout->library, lookout->stopping))
+        service_log(LOG_WARNING, "there is nothing to serve yet: no tensors and no model folder");
     return CHORE_DONE;
 }
 
@@ -81,10 +78,12 @@ static int run_service(struct arguments *arguments, struct service *service, str
     AUTO(metrics_stop) struct metrics *metrics = NULL;
     AUTO(tls_free) struct tls *tls = NULL;
     AUTO(close) int listener = -1;
+    struct lookout lookout = {.library = service->library};
     __attribute__((cleanup(chore_stop))) struct chore looking;
     struct endpoint endpoint;
     struct endpoint scraped;
-    chore_init(&looking, look_around, service);
+    lookout.stopping = &looking.stopping;
+    chore_init(&looking, warn_if_empty, &lookout);
     /* A quarter of the descriptors is for the served files. */
     uint64_t sockets =
         max_u64(arguments->file_limit, 4 * (uint64_t)SPARE_FILES) / 4 * 3 - SPARE_FILES;

@@ -73,7 +73,6 @@ static int run_walk(struct listing_job *job, struct error *err)
     int result = walk_run(&walk, bytes_span(&job->path), err);
     bytes_free(&out.pending);
     job->version = out.version;
-    job->volumes = walk.volumes;
     return result;
 }
 

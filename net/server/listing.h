@@ -23,7 +23,6 @@ struct listings {
 struct listing_job {
     struct source *records;
     uint64_t version;
-    size_t volumes;
     struct bytes held; /* struct offer *, which stay open for as long as this does. */
 
     struct listings *listings;

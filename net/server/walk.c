@@ -55,7 +55,7 @@ static int add_finding(struct walk *walk, const struct candidate *source, enum f
         return 0;
     if (offer && wants_hold(walk, source->size))
         TRY(hold(walk, offer, err));
-    walk->volumes++;
+    walk->has_found = true;
     if (finding == FOUND_STORED_FOLDER)
         catalog_enter(walk->out, &folder, source->key);
     int result = offer ? catalog_add_offer(walk->out, offer, false, err)
@@ -253,7 +253,7 @@ static int add_alone(struct walk *walk, struct offer *offer, struct error *err)
     TRY(offer_describe(offer, err));
     if (walk->most_held)
         TRY(hold(walk, offer, err));
-    walk->volumes++;
+    walk->has_found |= offer->volume->count > 0;
     return catalog_add_offer(walk->out, offer, true, err);
 }
 
@@ -282,7 +282,7 @@ static int add_path(struct walk *walk, struct span path, struct error *err)
     TRY(path_format(id, err, SERVED_PREFIX "%.*s", SPAN_FORMAT(path)));
     if (add_top(walk, id, err) == 0)
         return 0;
-    if (err->code != ENOENT || walk->volumes || key_find_stored(walk->visit, path, &stored, err))
+    if (err->code != ENOENT || walk->has_found || key_find_stored(walk->visit, path, &stored, err))
         return -1;
     return add_alone(walk, stored, err);
 }
@@ -303,4 +303,31 @@ int walk_run(struct walk *walk, struct span path, struct error *err)
         return fail(err, EPERM, "there is no such file or directory%s",
                     walk->visit->user ? OTHER_USER_ADVICE : "");
     return -1;
+}
+
+struct search {
+    struct walk walk;
+    atomic_bool *stopping;
+};
+
+static bool search_is_over(void *context)
+{
+    const struct search *search = context;
+    return search->walk.has_found || *search->stopping;
+}
+
+bool walk_finds_nothing(struct library *library, atomic_bool *stopping)
+{
+    AUTO_VISIT struct visit visit = {0};
+    struct catalog_writer out = {0};
+    struct search search = {{&visit, .out = &out}, stopping};
+    struct error err;
+    interrupt_set((struct interrupt){search_is_over, &search});
+    bool has_ended = visit_begin(library, NULL, &visit, &err) == 0 &&
+                     regions_new(&out.records, &err) == 0 &&
+                     walk_run(&search.walk, span_of(""), &err) == 0;
+    interrupt_set(interrupt_on_flag(stopping));
+    regions_free(out.records);
+    bytes_free(&out.pending);
+    return has_ended && !search.walk.has_found;
 }

@@ -14,8 +14,10 @@ struct walk {
     struct holding *holding;
     struct bytes *held; /* struct offer *, of the holding. */
 
-    size_t volumes;
+    bool has_found; /* Anything that has items. */
 };
 
 /* `path` is empty for everything. */
 int walk_run(struct walk *walk, struct span path, struct error *err);
+/* Walks until it finds a source, or is told to stop. */
+bool walk_finds_nothing(struct library *library, atomic_bool *stopping);

@@ -1,5 +1,6 @@
 """A live stream from a producer to its consumers: keep, and waiting for items."""
 
+import contextlib
 import json
 import os
 import select
@@ -42,10 +43,8 @@ def send(mounted, producer, *items):
 def spooled(mounted):
     total = 0
     for link in Path(f"/proc/{mounted.pid}/fd").iterdir():
-        try:
+        with contextlib.suppress(FileNotFoundError):
             total += os.stat(link).st_blocks * 512 * ("/cache/" in os.readlink(link))
-        except FileNotFoundError:
-            pass
     return total
 
 

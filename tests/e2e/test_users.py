@@ -27,7 +27,7 @@ def place(public, monkeypatch):
 
 
 def as_other(*arguments, groups=None):
-    identity = AS_NOBODY[:-1] + [f"--groups={groups}"] if groups else AS_NOBODY
+    identity = [*AS_NOBODY[:-1], f"--groups={groups}"] if groups else AS_NOBODY
     command = [*identity, "./hurray", *arguments, "--cache-dir", "out"]
     return subprocess.run(command, capture_output=True, timeout=60)
 
