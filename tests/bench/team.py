@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from tests.bench.rig import hurray_mount, hurray_server, timed
+from tests.bench.rig import hurray_mount, hurray_server, timed, warm_memory
 from tests.support import wire
 from tests.support.harness import BUILD, MIB, hurray, memory_of, noise, run, wait_until
 
@@ -69,6 +69,7 @@ def handoff(rig):
     Path("item").write_bytes(wire.stream([item]))
 
     def through(way, source, place):
+        warm_memory()
         times = run(BUILD / "tests/bench-handoff", way, "item", str(4 * MIB), source, place).stdout
         return statistics.median(map(float, times.split())) * 1000
 
