@@ -8,6 +8,7 @@
 #include "fs/tree/changes.h"
 
 #define INTERVAL_MS 250
+#define WINDOW_INTERVAL_MS 50 /* What a producer writes meanwhile may exceed `keep`. */
 
 static struct fuse_session *session_of(void *fs)
 {
@@ -84,7 +85,7 @@ static uint64_t keep_up(void *context)
         journal_add(&fs->journal, &err);
     access_prune(fs->access);
     data_paths_prune(&fs->paths);
-    return INTERVAL_MS;
+    return upkeep->has_window ? WINDOW_INTERVAL_MS : INTERVAL_MS;
 }
 
 void upkeep_init(struct filesystem *fs, struct renewal renewal, const struct volume *root)

@@ -108,13 +108,6 @@ struct anchor *anchor_of(struct tree *tree, uint64_t inode)
                : map_find(&tree->anchors, inode >> (NODE_INDEX_BITS + NODE_KIND_BITS));
 }
 
-void anchor_release(struct tree *tree, struct anchor *anchor, uint64_t count)
-{
-    bool retired = anchor->retired;
-    if (atomic_fetch_sub(&anchor->users, count) == count && retired && tree->options.wake)
-        tree->options.wake(tree->options.context);
-}
-
 void tree_hold(struct tree *tree, uint64_t inode)
 {
     LOCK(&tree->mutex);
@@ -124,7 +117,7 @@ void tree_hold(struct tree *tree, uint64_t inode)
 void tree_release(struct tree *tree, uint64_t inode, uint64_t count)
 {
     LOCK(&tree->mutex);
-    anchor_release(tree, anchor_of(tree, inode), count);
+    anchor_of(tree, inode)->users -= count;
 }
 
 static int add_door(struct branch *branch, struct link *link, struct door **out, struct error *err)
@@ -193,7 +186,7 @@ int node_enter(struct tree *tree, uint64_t inode, struct node *out, struct error
 void node_leave(struct node *node)
 {
     if (node->branch)
-        anchor_release(node->branch->tree, &node->branch->anchor, 1);
+        node->branch->anchor.users--;
     node->branch = NULL;
 }
 
@@ -221,8 +214,6 @@ static int branch_of_segment(struct tree *tree, struct volume *segment, struct b
     tree->version++;
     TRY(branch_add(tree, segment, &tree->root, out, err));
     bytes_put(&tree->segments, span_at(out, sizeof(struct branch *)));
-    if (tree->options.wake) /* An older one may have left. */
-        tree->options.wake(tree->options.context);
     return bytes_check(&tree->segments, err);
 }
 

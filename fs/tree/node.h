@@ -166,7 +166,6 @@ struct anchor *anchor_of(struct tree *tree, uint64_t inode);
 int branch_add(struct tree *tree, struct volume *volume, const struct door *door,
                struct branch **out, struct error *err);
 void anchor_retire(struct tree *tree, struct anchor *anchor);
-void anchor_release(struct tree *tree, struct anchor *anchor, uint64_t count);
 /* Leaves alone the anchors that it uses. */
 void anchor_free(void *anchor);
 

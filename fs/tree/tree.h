@@ -20,8 +20,6 @@ struct tree_options {
     bool follow;    /* It changes all the time. */
     /* Fills in status.json. */
     int (*status)(void *context, json_t *status, struct error *);
-    /* Optional: says that tree_tidy() has work. */
-    void (*wake)(void *context);
     void *context;
     struct witness witness; /* Of a directory's sources that its own files have to do without. */
 };
