@@ -139,6 +139,7 @@ int data_paths_probe(struct data_paths *paths, const struct volume *volume,
     struct error problem;
     paths->source = volume->source;
     paths->readahead = readaheads.fuse;
+    paths->passthrough.maps_uncached = forced == PATH_AUTO && volume->feed && volume->feed->window;
     if (probe_own(paths, volume, &sample, &problem) != 0)
         return refuse_forced(paths, &problem, err);
     if (forced != PATH_AUTO && forced != PATH_EXTENTS) /* Nothing is faster than that. */

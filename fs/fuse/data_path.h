@@ -52,6 +52,7 @@ struct route {
     enum data_path path;
     int backing_id;    /* 0 unless the kernel serves the file. */
     struct ward *ward; /* For extents. */
+    bool uncached;     /* Each read(2) comes to us. */
 };
 
 /* Always gives a route that works; with `through_us`, one without passthrough. A failure only tells

@@ -122,8 +122,8 @@ static bool reply_open(fuse_req_t request, fuse_ino_t node, struct open_file *fi
     }
     fs->paths.opens[file->route.path]++;
     info->fh = (uintptr_t)file;
-    info->direct_io = tree_is_changing(fs->tree, inode_of_node(node));
-    info->keep_cache = !info->direct_io;
+    info->keep_cache = !tree_is_changing(fs->tree, file->inode);
+    info->direct_io = !info->keep_cache || file->route.uncached;
     info->nonseekable = file->arrivals != NULL;
     info->noflush = 1;
     return (file->route.backing_id ? passthrough_reply_open(request, info, file->route.backing_id)

@@ -49,6 +49,9 @@ void passthrough_negotiate(struct passthrough *passthrough, struct fuse_conn_inf
         connection->want |= FUSE_CAP_PASSTHROUGH;
         connection->max_backing_stack_depth = STACK_DEPTH - 1;
     }
+    passthrough->maps_uncached &= (connection->capable & FUSE_CAP_DIRECT_IO_ALLOW_MMAP) != 0;
+    if (passthrough->maps_uncached)
+        connection->want |= FUSE_CAP_DIRECT_IO_ALLOW_MMAP;
 }
 
 int passthrough_reply_open(fuse_req_t request, struct fuse_file_info *info, int id)
@@ -64,7 +67,7 @@ enum { PASSTHROUGH_MINOR = 40, OPEN_NOFLUSH = 1 << 5, OPEN_PASSTHROUGH = 1 << 7 
 
 /* The reply to INIT, as 32-bit words. */
 enum { WORD_MINOR = 1, WORD_FLAGS = 3, WORD_FLAGS2 = 8, WORD_STACK_DEPTH = 9, INIT_WORDS = 16 };
-enum { FLAG_HAS_FLAGS2 = 1 << 30, FLAG2_PASSTHROUGH = 1 << 5 };
+enum { FLAG_HAS_FLAGS2 = 1 << 30, FLAG2_MAP_UNCACHED = 1 << 4, FLAG2_PASSTHROUGH = 1 << 5 };
 
 static ssize_t write_reply(int fd, struct iovec *parts, int count, void *user_data)
 {
@@ -75,7 +78,8 @@ static ssize_t write_reply(int fd, struct iovec *parts, int count, void *user_da
             uint32_t *words = parts[1].iov_base;
             words[WORD_MINOR] = PASSTHROUGH_MINOR;
             words[WORD_FLAGS] |= FLAG_HAS_FLAGS2;
-            words[WORD_FLAGS2] |= FLAG2_PASSTHROUGH;
+            words[WORD_FLAGS2] |= (passthrough->wanted ? FLAG2_PASSTHROUGH : 0U) |
+                                  (passthrough->maps_uncached ? FLAG2_MAP_UNCACHED : 0U);
             words[WORD_STACK_DEPTH] = STACK_DEPTH;
         }
     }
@@ -101,7 +105,7 @@ int passthrough_prepare(struct passthrough *passthrough, struct fuse_session *se
     static const struct fuse_custom_io io = {
         .writev = write_reply, .read = read_request, .splice_send = splice_reply};
     passthrough->session = session;
-    if (passthrough->wanted &&
+    if ((passthrough->wanted || passthrough->maps_uncached) &&
         (errno = -fuse_session_custom_io(session, &io, fuse_session_fd(session))))
         return fail_errno(err, "cannot set up the FUSE session");
     return 0;
@@ -109,7 +113,9 @@ int passthrough_prepare(struct passthrough *passthrough, struct fuse_session *se
 
 void passthrough_negotiate(struct passthrough *passthrough, struct fuse_conn_info *connection)
 {
-    passthrough->amend_reply = passthrough->wanted && connection->proto_minor >= PASSTHROUGH_MINOR;
+    bool is_recent = connection->proto_minor >= PASSTHROUGH_MINOR;
+    passthrough->maps_uncached &= is_recent;
+    passthrough->amend_reply = is_recent && (passthrough->wanted || passthrough->maps_uncached);
 }
 
 int passthrough_reply_open(fuse_req_t request, struct fuse_file_info *info, int id)

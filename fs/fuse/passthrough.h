@@ -1,5 +1,6 @@
 /* FUSE passthrough: the kernel serves a file from a backing file, without us. libfuse has calls for
- * it from 3.17 on; with an older one, this speaks that part of the protocol itself. */
+ * it from 3.17 on; with an older one, this speaks that part of the protocol itself. The same goes
+ * for mapping a file whose reads pass the page cache by. */
 #pragma once
 
 #include <fuse_lowlevel.h>
@@ -11,7 +12,8 @@
 struct passthrough {
     struct fuse_session *session;
     bool wanted;
-    bool amend_reply; /* The next reply is the one to INIT. */
+    bool maps_uncached; /* Wanted until `init`, and from then on had. */
+    bool amend_reply;   /* The next reply is the one to INIT. */
 };
 
 /* Call these after mounting, and in the `init` operation. */

@@ -5,6 +5,9 @@
 
 /* A smaller file is read in one request, which costs less than setting up anything better. */
 #define SMALL_FILE (128 * KIB)
+/* An item that is handed on is read once, from a spool that is still in memory. Up to this size, a
+ * second cached copy of it costs more than it saves. */
+#define HANDED_ON (16 * MIB)
 #define SYS_CACHESTAT 451 /* Linux 6.5; the same number on every architecture. */
 
 struct candidate {
@@ -109,9 +112,14 @@ int data_paths_choose(struct data_paths *paths, uint64_t inode, struct content *
 {
     struct candidate file = {.inode = inode, .content = content};
     survey(paths, &file);
-    *route = (struct route){file.range && !paths->decoded ? PATH_SPLICE : PATH_MEMORY, 0, NULL};
+    *route =
+        (struct route){file.range && !paths->decoded ? PATH_SPLICE : PATH_MEMORY, .backing_id = 0};
     if ((!file.range && !file.computed) ||
         (paths->forced == PATH_AUTO && content->regions->source.size < SMALL_FILE))
+        return 0;
+    route->uncached = paths->passthrough.maps_uncached && !file.computed &&
+                      content->regions->source.size <= HANDED_ON;
+    if (route->uncached)
         return 0;
     file.cached = file.range && is_cached(file.range);
     if (file.range && (paths->forced == PATH_DIRECT || !file.cached) &&

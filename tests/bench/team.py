@@ -84,7 +84,6 @@ def handoff(rig):
     got = rig.interleave(
         {
             "with keep": partial(ours, "keep=32M"),
-            "with keep and no privilege": partial(ours, "keep=32M,io=splice,readahead=128K"),
             "without keep": partial(ours, ""),
             "folder": partial(through, "folder", ".", "shared"),
         }

@@ -74,7 +74,7 @@ def test_the_oldest_items_leave(kind, live):
     wait_until(lambda: spooled(mounted) < 4 * MIB)
 
 
-@pytest.mark.parametrize("options", ["", "io=splice"])
+@pytest.mark.parametrize("options", ["", "io=splice", "io=relay"])
 def test_an_open_file_and_a_mapping_keep_their_bytes(options, live):
     mounted, producer = live("pipe", "keep=3M", options)
     send(mounted, producer, item(0), item(1))
