@@ -12,7 +12,7 @@ _hurray() {
     local source='--permissive --max-depth --timeout --cache-dir --cache-size --offline --keys
         --ca --cert --key --psk-file --token-file'
     if ((COMP_CWORD == 1)); then
-        _hurray_offer ls verify pack serve get put cache --help --version
+        _hurray_offer ls verify pack serve get put rm cache --help --version
     elif [[ ${COMP_WORDS[COMP_CWORD - 1]} == --layout ]]; then
         _hurray_offer row_major column_major
     elif [[ $COMP_CWORD == 2 && ${COMP_WORDS[1]} == cache && ${COMP_WORDS[2]} != -* ]]; then
@@ -22,9 +22,10 @@ _hurray() {
         pack) _hurray_offer --output --stream --zstd --group --exclude "${source#--permissive}" ;;
         ls | cache) _hurray_offer --json "$source" ;;
         get) _hurray_offer --output --layout --parallel "$source" ;;
+        put) _hurray_offer --exclude "$source" ;;
         serve)
             _hurray_offer --listen --store --store-limit --client-ca --insecure \
-                --max-connections --transcode-limit "$source"
+                --max-connections --max-held --transcode-limit --metrics "$source"
             ;;
         *) _hurray_offer "$source" ;;
         esac
@@ -33,11 +34,11 @@ _hurray() {
 
 _mount_hurray() {
     if [[ ${COMP_WORDS[COMP_CWORD - 1]} == -o ]]; then
-        _hurray_offer view= io= readahead= verify permissive max_depth= follow foreground \
+        _hurray_offer view= io= readahead= verify permissive max_depth= follow remount keep= \
             allow_other uid= gid= umask= auto_unmount cache_dir= cache_size= preload offline \
-            timeout= keys= ca= cert= key= psk_file= token_file=
+            foreground timeout= keys= ca= cert= key= psk_file= token_file=
     elif [[ ${COMP_WORDS[COMP_CWORD]} == -* ]]; then
-        _hurray_offer -o -f -s -v --foreground --help --version
+        _hurray_offer -o -f -s -v -N --foreground --help --version
     fi
 }
 

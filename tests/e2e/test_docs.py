@@ -9,6 +9,7 @@ import pytest
 import safetensors.numpy
 
 from tests.support.docs import examples, needs_models, run_example
+from tests.support.folders import PLAIN, write_folder
 from tests.support.harness import HURRAY, MOUNT, ROOT, Mount, hurray, run
 
 pytestmark = pytest.mark.plain_build
@@ -31,6 +32,16 @@ def test_the_readme_and_the_recipes_run(fuse, tmp_path):
     assert b"embed\tfloat32\t[3,4]\n48\n" in printed and printed.endswith(b"[]\n}\n1.5\n")
     assert hurray("verify", "model.hry") == b"ok: 1 item\n"
     assert embed.tobytes() in Path("model.hry").read_bytes()
+
+
+def test_the_rollout_and_the_hand_off_run(fuse, tmp_path):
+    write_folder("model-folder", PLAIN)
+    try:
+        printed = [run_example("bash", text) for text in examples("docs/recipes.md", "bash")]
+    finally:
+        for name in "models", "live":
+            Mount(tmp_path / name).unmount()
+    assert printed[0].endswith(b"config.json\nmodel.safetensors\n") and printed[1] == b"49.0\n"
 
 
 def test_the_smallest_sidecar_packs(save):

@@ -28,6 +28,10 @@ MOUNT_EVERY_WAY = """
         mount $how /mnt/model; ls /mnt/model/embedding.bin; umount /mnt/model
     done
     mount -a -T fstab; mount -a -T fstab
+    before=$(stat -c %i /mnt/model/embedding.bin)
+    cp sample.hry /srv/next; mv /srv/next /srv/model.hry; mount -o remount /mnt/model
+    [ "$(stat -c %i /mnt/model/embedding.bin)" != "$before" ]
+    mkdir /mnt/inner; mount -N $$ -t hurray /srv/model.hry /mnt/inner; umount /mnt/inner
     setpriv --reuid=65534 ls /mnt/model/embedding.bin
     hurray verify /srv/model.hry; man -w hurray mount.hurray >/dev/null
 """

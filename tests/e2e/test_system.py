@@ -73,6 +73,18 @@ def test_the_helper_grammar(mount, source, tmp_path):
     assert b"only checks" in said and not is_mounted(tmp_path)
 
 
+def test_another_mount_namespace(fuse, source, spawn, tmp_path):
+    need_root()
+    (tmp_path / "mnt").mkdir()
+    script = "umount -a -l -i -t fuse.hurray; echo; read go; ls mnt; umount mnt"
+    other = spawn("unshare", "--mount", "sh", "-c", script, stdin=-1, stdout=-1)
+    other.stdout.readline()
+    daemon = spawn(MOUNT, source, "mnt", "-N", str(other.pid), "--foreground", "-v", stderr=-1)
+    assert b"mounted" in daemon.stderr.readline() and not is_mounted(tmp_path / "mnt")
+    assert b".bin" in other.communicate(b"\n", 60)[0] and daemon.wait(60) == 0
+    assert "namespace" in refusal(MOUNT, source, "mnt", "-N", "absent", status=2)
+
+
 @pytest.mark.parametrize(
     ("option", "words"),
     [

@@ -96,8 +96,13 @@ def fold_seeds():
 def client_script(item):
     hello = peer.message(peer.CLIENT_HELLO, 1, peer.hello())
     requests = [b"k", b".hurray/catalog", b".hurray/range/0/0/0/0/1/store/k"]
+    requests += [b".hurray/" + key for key in (b"changes/1/", b"hold/0/store/k", b"release")]
+    requests += [b"c/t", b".hurray/container/c", b".hurray/store", b".hurray/remove/k"]
+    container = wire.container([wire.Tensor("uint8", [1], [b"1"], name="t")])
+    folder = wire.Tensor("uint8", [len(container)], [container])
     asks = b"".join(peer.message(peer.REQUEST, 3, peer.request(key, [2], 3)) for key in requests)
-    return hello + peer.put_messages(2, b"k", item) + asks + peer.message(peer.PING, 9, b"x")
+    puts = peer.put_messages(2, b"k", item) + peer.put_messages(4, b".hurray/container/c", folder)
+    return hello + puts + asks + peer.message(peer.PING, 9, b"x")
 
 
 def listing_script(item, checked):
@@ -111,9 +116,11 @@ def listing_script(item, checked):
     records += record(7, b"\1\0f" + bytes(8)) + record(6, b"\1") + record(5, b"")
     buffers = [buffer for tensor in item.walk() for buffer in tensor.buffers if buffer]
     ranges = b"".join(answer(2 + i, buffer) for i, buffer in enumerate(buffers))
-    return (
-        b"\1" + answer(1, records + (record(8, b"") if checked else b"")) + ranges + answer(66, b"")
-    )
+    if not buffers:  # No range is asked for, so the second listing comes next.
+        later = records + record(4, b"new") + record(5, b"") + record(9, b"g")
+        return b"\1" + answer(1, records + record(11, b"1")) + answer(2, later)
+    records += record(8, b"") if checked else b""
+    return b"\1" + answer(1, records) + ranges + answer(66, b"")
 
 
 def seeds(build):
@@ -136,7 +143,8 @@ def seeds(build):
         "seek_table": [*packed, b"".join(packed[:3])],
         "server": [client_script(item) for item in items[:30]],
         "client": [b"\0" + peer.item_messages(1, item) for item in items[:20]]
-        + [listing_script(item, number % 2) for number, item in enumerate(items[:20])],
+        + [listing_script(item, number % 2) for number, item in enumerate(items[:20])]
+        + [listing_script(wire.Tensor("uint8", [0], [b""]), False)],
         "http": HTTP_SEEDS,
         "cache": [bytes([file, how]) + bytes(range(40)) for file in range(3) for how in range(4)],
     }

@@ -16,10 +16,14 @@ def run_example(language, text):
     if language == "c":
         Path("example.c").write_text(text)
         run("cc", "-Wall", "-Werror", "example.c")
-    command = {"c": ["./a.out"], "sh": ["sh", "-ec", text], "python": [sys.executable, "-c", text]}
-    return run(
-        *command[language], env=os.environ | {"PATH": f"{BUILD}:{os.environ['PATH']}"}
-    ).stdout
+    command = {
+        "c": ["./a.out"],
+        "sh": ["sh", "-ec", text],
+        "bash": ["bash", "-ec", f"trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n{text}"],
+        "python": [sys.executable, "-c", text],
+    }
+    path = f"{BUILD}:{Path(sys.executable).parent}:{os.environ['PATH']}"
+    return run(*command[language], env=os.environ | {"PATH": path}).stdout
 
 
 def needs_models(text):
