@@ -74,6 +74,9 @@ int tracker_update(struct tracker *tracker, bool may_lag, struct error *err)
     if (tracker->latest && tracker->latest->feed)
         return 0;
     TRY(read_location(tracker, may_lag, &volume, err));
+    if (is_http_url(tracker->location) && tracker->latest && *volume->version.text &&
+        strcmp(volume->version.text, tracker->latest->version.text) == 0)
+        return 0;
     volume_close(tracker->latest);
     tracker->latest = TAKE(volume);
     return 0;

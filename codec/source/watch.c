@@ -82,12 +82,24 @@ static void count_event(const struct inotify_event *event)
     watch->happenings.attributes += watch->after_attributes;
 }
 
-struct happenings watch_read(struct watch *watch)
+static void count_events(void)
 {
     struct inotify_event event; /* One on a file has no name after it. */
-    LOCK(&all.mutex);
     while (read(all.events, &event, sizeof event) > 0)
         count_event(&event);
+}
+
+struct happenings watch_read(struct watch *watch)
+{
+    LOCK(&all.mutex);
+    count_events();
     watch->happenings.gaps = all.gaps;
     return watch->happenings;
+}
+
+void watch_catch_up(void)
+{
+    LOCK(&all.mutex);
+    if (all.events >= 0)
+        count_events();
 }

@@ -18,3 +18,6 @@ struct watch *watch_begin(int fd);
 void watch_end(struct watch *watch);
 /* Covers every event that the kernel has queued by now. */
 struct happenings watch_read(struct watch *watch);
+/* For a process that may not read its files for long: takes in events before their queue is full.
+ */
+void watch_catch_up(void);

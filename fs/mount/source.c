@@ -22,18 +22,22 @@ static int verify(struct volume *volume, struct error *err)
     return volume_verify(flat, &(struct verification){.read_everything = true}, err);
 }
 
+static int update(struct mount_source *source, bool may_lag, struct error *err)
+{
+    source->verifying = source->verify;
+    TRY(tracker_update(&source->tracker, may_lag, err));
+    if (source->verify)
+        TRY(verify(source->tracker.latest, err));
+    return 0;
+}
+
 static int look(void *context, bool may_lag, struct volume **out, struct error *err)
 {
     struct mount_source *source = context;
-    *out = source->tracker.latest;
-    if (source->is_fixed)
-        return 0;
-    source->verifying = source->verify;
-    int result = tracker_update(&source->tracker, may_lag, err) ||
-                 (source->verify && verify(source->tracker.latest, err));
+    int result = source->is_fixed ? 0 : update(source, may_lag, err);
     source->verifying = false;
     *out = source->tracker.latest;
-    return -result;
+    return result;
 }
 
 int mount_source_open(struct mount_source *source, const struct mount_options *options,

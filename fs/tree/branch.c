@@ -166,9 +166,9 @@ static int find_branch(struct tree *tree, uint64_t inode, struct branch **branch
 
 int node_enter(struct tree *tree, uint64_t inode, struct node *out, struct error *err)
 {
-    *out =
-        (struct node){NULL, is_door(inode) ? VOLUME_ROOT : index_of(inode),
-                      inode == ROOT_INODE ? root_kind(tree) : kind_of(inode), inode & NODE_OUTER};
+    *out = (struct node){NULL, is_door(inode) ? VOLUME_ROOT : index_of(inode),
+                         inode == ROOT_INODE ? root_kind(tree) : kind_of(inode),
+                         .outer = inode & NODE_OUTER};
     while (!out->branch) {
         AUTO(link_close) struct link *link = NULL;
         struct volume *target;
@@ -194,14 +194,12 @@ size_t door_tops(struct branch *branch, struct top tops[MAX_TOPS])
 {
     static const unsigned kinds[MAX_TOPS] = {NODE_FOLDER, NODE_NPY_FOLDER, NODE_SHELF_FOLDER};
     if (!branch->door) {
-        tops[0] = (struct top){ROOT_INODE, {branch, VOLUME_ROOT, root_kind(branch->tree), false}};
-        tops[1] = (struct top){number_of(VOLUME_ROOT, NODE_META_FOLDER),
-                               {branch, VOLUME_ROOT, NODE_META_FOLDER, false}};
+        tops[0] = top_of(ROOT_INODE, branch, root_kind(branch->tree));
+        tops[1] = top_of(number_of(VOLUME_ROOT, NODE_META_FOLDER), branch, NODE_META_FOLDER);
         return 2;
     }
     for (size_t i = 0; i < MAX_TOPS; i++)
-        tops[i] = (struct top){door_inode(branch->door, kinds[i]),
-                               {branch, VOLUME_ROOT, kinds[i], kinds[i] != NODE_FOLDER}};
+        tops[i] = top_of(door_inode(branch->door, kinds[i]), branch, kinds[i]);
     return MAX_TOPS;
 }
 
@@ -227,7 +225,7 @@ int segment_enter(struct tree *tree, uint64_t position, unsigned kind, struct no
     LOCK(&tree->mutex);
     TRY(branch_of_segment(tree, segment, &branch, err));
     branch->anchor.users++;
-    *out = (struct node){branch, VOLUME_ROOT, kind, false};
+    *out = (struct node){branch, VOLUME_ROOT, .kind = kind};
     return 0;
 }
 

@@ -89,11 +89,12 @@ static int item_entry(struct node folder, uint32_t index, unsigned step, struct 
     const struct item *item = volume_item(folder.branch->volume, index);
     struct role extension = {""};
     unsigned kind = 0;
-    uint64_t size;
+    uint64_t size = 1;
     if (step == item->buffer_count) {
         kind = item->flags & ITEM_COMPOSITE ? folder.kind : 0;
     } else if (step > item->buffer_count && folder.kind == NODE_NPY_FOLDER) {
-        TRY(npy_size(folder.branch->values, index, &size, err));
+        if (!folder.every_name)
+            TRY(npy_size(folder.branch->values, index, &size, err));
         kind = size ? NODE_NPY : 0;
         extension = (struct role){"npy"};
     } else if (step > item->buffer_count) {
@@ -269,7 +270,7 @@ static uint64_t parent_of(uint64_t folder, struct node node)
     const struct fixed_entry *fixed = fixed_entries;
     while (fixed->kind != node.kind)
         fixed++;
-    return folder_inode((struct node){node.branch, VOLUME_ROOT, fixed->folder, false});
+    return folder_inode((struct node){node.branch, VOLUME_ROOT, .kind = fixed->folder});
 }
 
 /* Past the fixed entries, an offset is made like an inode number: of an item and a step. One that
@@ -357,7 +358,7 @@ int tree_next(struct tree_listing *listing, uint64_t offset, struct entry *entry
                       : give_entry(entry, listing->folder, ".", offset);
     for (; offset < FIRST_NAMED_OFFSET + COUNT_OF(fixed_entries); offset++) {
         const struct fixed_entry *fixed = &fixed_entries[offset - FIRST_NAMED_OFFSET];
-        if (has_fixed(listing->folder, node, fixed, !listing->with_hidden))
+        if (has_fixed(listing->folder, node, fixed, !node.every_name))
             return give_entry(entry, fixed_inode(node, fixed->kind), fixed->name, offset);
     }
     if (has_window(node))

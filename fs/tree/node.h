@@ -112,6 +112,9 @@ struct node {
     uint32_t index; /* Of an item or an entry of the shelf, or VOLUME_ROOT. */
     unsigned kind;
     bool outer;
+    /* It gives every name that the kernel may have cached: also those that are never listed, and
+     * without reading data to see whether they exist. */
+    bool every_name;
 };
 
 static inline unsigned kind_of(uint64_t inode)
@@ -189,7 +192,6 @@ int branch_flatten(struct branch *branch, struct branch **out, struct error *err
 struct tree_listing {
     uint64_t folder;
     struct node node, segment;
-    bool with_hidden; /* It also gives what can only be looked up. */
 };
 
 /* A folder that goes by a door. Its node does not hold the branch. */
@@ -197,6 +199,11 @@ struct top {
     uint64_t inode;
     struct node node;
 };
+
+static inline struct top top_of(uint64_t inode, struct branch *branch, unsigned kind)
+{
+    return (struct top){inode, {branch, VOLUME_ROOT, kind, inode & NODE_OUTER, true}};
+}
 
 enum { MAX_TOPS = 3 };
 

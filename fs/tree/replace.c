@@ -83,7 +83,7 @@ static int swap_branch(struct tree *tree, struct door *door, struct volume *volu
 static int drop_differences(uint64_t folder, struct node one, struct node other, bool or_differs,
                             const struct tree_cache *cache, struct error *err)
 {
-    struct tree_listing listing = {folder, one, .with_hidden = true};
+    struct tree_listing listing = {folder, .node = one};
     for (struct entry entry = {.next = FIRST_NAMED_OFFSET};;) {
         uint64_t inode;
         TRY(interrupt_check(err));

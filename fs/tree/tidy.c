@@ -27,7 +27,7 @@ static void retire_segments(struct tree *tree)
 static int sweep_folder(struct top folder, bool is_shared, const struct tree_cache *cache,
                         struct error *err)
 {
-    struct tree_listing listing = {folder.inode, folder.node, .with_hidden = true};
+    struct tree_listing listing = {folder.inode, .node = folder.node};
     if (!cache->expire(cache->context, folder.inode))
         return 0;
     for (struct entry entry = {.next = FIRST_NAMED_OFFSET};;) {
@@ -38,6 +38,7 @@ static int sweep_folder(struct top folder, bool is_shared, const struct tree_cac
             return 0;
         if (tree_is_folder(entry.inode) && !is_door(entry.inode)) {
             TRY(node_enter(folder.node.branch->tree, entry.inode, &inner, err));
+            inner.every_name = true;
             TRY(sweep_folder((struct top){entry.inode, inner}, false, cache, err));
         }
         if (!is_shared)
@@ -48,15 +49,12 @@ static int sweep_folder(struct top folder, bool is_shared, const struct tree_cac
 /* Its names are in the root's folders, and no other segment has them. */
 static int sweep_segment(struct branch *segment, const struct tree_cache *cache, struct error *err)
 {
-    static const unsigned kinds[] = {NODE_FOLDER, NODE_NPY_FOLDER};
-    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        uint64_t inode =
-            kinds[i] == root_kind(segment->tree) ? ROOT_INODE : number_of(VOLUME_ROOT, kinds[i]);
-        if (inode != ROOT_INODE || kinds[i] == root_kind(segment->tree))
-            TRY(sweep_folder((struct top){inode, {segment, VOLUME_ROOT, kinds[i], false}}, false,
-                             cache, err));
-    }
-    return 0;
+    unsigned kind = root_kind(segment->tree);
+    TRY(sweep_folder(top_of(ROOT_INODE, segment, kind), false, cache, err));
+    return kind == NODE_FOLDER ? sweep_folder(top_of(number_of(VOLUME_ROOT, NODE_NPY_FOLDER),
+                                                     segment, NODE_NPY_FOLDER),
+                                              false, cache, err)
+                               : 0;
 }
 
 static bool door_has_left(const struct branch *branch)
@@ -98,10 +96,11 @@ static int sweep(struct tree *tree, const struct tree_cache *cache, struct error
 static void take_strays(struct tree *tree, struct bytes *out)
 {
     LOCK(&tree->mutex);
-    LIST_EACH(const struct stray, stray, &tree->strays)
-        if (out->size == (size_t)((const uint8_t *)stray - tree->strays.data) &&
-            clock_ms() >= stray->time + SETTLING_MS)
-            LIST_ADD(out, *stray);
+    LIST_EACH(const struct stray, stray, &tree->strays) {
+        if (clock_ms() < stray->time + SETTLING_MS)
+            break;
+        LIST_ADD(out, *stray);
+    }
     tree->strays.size -= out->size;
     if (out->size)
         memmove(tree->strays.data, tree->strays.data + out->size, tree->strays.size);

@@ -5,6 +5,7 @@
 #include "codec/place/folder.h"
 #include "codec/place/local.h"
 #include "codec/place/weights.h"
+#include "codec/source/watch.h"
 
 #define TIDY_INTERVAL_MS 1000
 
@@ -249,6 +250,7 @@ static int open_root(struct library *library, const char *location,
 static uint64_t tidy(void *context)
 {
     struct library *library = context;
+    watch_catch_up();
     offers_tidy(&library->offers);
     memo_tidy(&library->memo);
     return TIDY_INTERVAL_MS;
