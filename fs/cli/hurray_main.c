@@ -26,7 +26,7 @@ static const char help[] =
     "      --insecure             let anyone read and write, here and beyond loopback\n"
     "      --metrics [HOST:]PORT  serve Prometheus metrics\n"
     "      --max-connections N (1024), --max-held N (1024), --transcode-limit SIZE (256M)\n"
-    "  get URL KEY -o OUT         fetch an item as a stream file, or a folder as a container\n"
+    "  get URL KEY -o OUT         fetch an item as a stream, or a stored folder as a container\n"
     "      --layout row_major|column_major, --parallel\n"
     "  put URL KEY SOURCE         store one item, or any other source as a folder\n"
     "  rm URL KEY                 remove what is stored under KEY\n"

@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "codec/place/local.h"
+#include "codec/place/weights.h"
 #include "codec/volume/kept.h"
 #include "codec/writer/sidecars.h"
 
@@ -45,13 +47,34 @@ static void note_omissions(const struct volume *input, bool as_stream, struct by
         bytes_printf(notes, "%s\n", input->advice);
 }
 
+/* Only the root of a mount has .hurray/files. */
+static int check_files_are_there(const char *tree, struct error *err)
+{
+    AUTO(place_close) struct place *place = NULL;
+    AUTO_PLACE_LISTING struct place_listing own = PLACE_LISTING_NONE;
+    struct error absent;
+    TRY(local_place_open(tree, REACH_ANYWHERE, &(struct open_options){0}, &place, err));
+    REQUIRE(place_list(place, ".hurray", &own, &absent) == 0 ||
+                !has_model_marker(place, ".views/safetensors"),
+            err, "this shows only the tensors of a model; name its .views/safetensors instead");
+    return 0;
+}
+
+static int read_tree(const char *tree, bool as_stream, struct bytes *notes, struct volume **out,
+                     struct error *err)
+{
+    struct witness witness = notes_witness(notes);
+    if (!as_stream)
+        TRY(check_files_are_there(tree, err));
+    return sidecars_read(tree, !as_stream, &witness, out, err);
+}
+
 int input_open(const char *location, const struct location_options *options, bool as_stream,
                struct bytes *notes, struct volume **out, struct error *err)
 {
     AUTO(volume_close) struct volume *input = NULL;
-    struct witness witness = notes_witness(notes);
     if (is_sidecar_folder(location))
-        TRY(sidecars_read(location, !as_stream, &witness, &input, err));
+        TRY(read_tree(location, as_stream, notes, &input, err));
     else
         TRY(location_open_flat(location, options, &input, err));
     if (input->growing && !input->count)

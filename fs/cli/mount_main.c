@@ -75,7 +75,10 @@ static int set_up(const struct mount_options *options, const struct mount_point 
     setup.label = point->path;
     setup.paths.folder = source;
     TRY(access_new(&options->access, volume, has_mode ? &status : NULL, point->path, access, err));
-    return filesystem_new(volume, *access, &setup, fs, err);
+    TRY(filesystem_new(volume, *access, &setup, fs, err));
+    if (location_is_remote(options->source)) /* From now on status.json tells what it leaves out. */
+        opened->options.open.witness = filesystem_witness(*fs);
+    return 0;
 }
 
 static int mount_and_serve(const struct mount_options *options, const struct mount_point *point,
@@ -110,6 +113,10 @@ static int run(const struct mount_options *options, struct error *err)
                        (options->check_only || mount_point_refresh(&point, err) == 0)
                    ? EXIT_SUCCESS
                    : EXIT_CANNOT_MOUNT;
+    if (options->remount) {
+        error_set(err, ENOENT, "%s is no Hurray mount, so it cannot be remounted", point.path);
+        return EXIT_CANNOT_MOUNT;
+    }
     if (!options->check_only && point.fd < 0 && fuse_device_check(err) != 0)
         return EXIT_SYSTEM;
     service_raise_file_limit();

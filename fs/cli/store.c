@@ -55,6 +55,7 @@ static int put_folder(struct peer *peer, struct span key, struct volume *input, 
 {
     AUTO(volume_close) struct volume *named = NULL;
     AUTO_MERGER struct merger merger = {0};
+    key.size -= span_ends_with(key, "/");
     TRY(merger_begin(&merger, false, notes_witness(notes), err));
     TRY(merger_add(&merger, input, err));
     TRY(merger_finish(&merger, &named, err));

@@ -30,16 +30,27 @@ static int pending_signals(pid_t thread, uint64_t *pending, struct error *err)
     return 0;
 }
 
-/* The caller is 0 if it lives in another PID namespace. */
+static uint64_t bit_of(int signal)
+{
+    return (uint64_t)1 << (signal - 1);
+}
+
+/* The caller is 0 if it lives in another PID namespace. A read cannot be restarted after a pause,
+ * and few programs expect it to fail for one. */
 static bool caller_is_leaving(const struct attention *attention, uint64_t waited)
 {
-    uint64_t reasons =
-        1U << (SIGKILL - 1) | (waited >= CAUGHT_INTERRUPT_MS ? 1U << (SIGINT - 1) : 0);
+    uint64_t pauses = bit_of(SIGSTOP) | bit_of(SIGTSTP) | bit_of(SIGCONT);
+    uint64_t reasons = attention->heeds_any_signal
+                           ? ~pauses
+                           : bit_of(SIGKILL) | (waited >= CAUGHT_INTERRUPT_MS ? bit_of(SIGINT) : 0);
+    if (attention->heeds_any_signal && !fuse_req_interrupted(attention->request))
+        return false;
     struct error ignored;
     uint64_t pending;
     if (pending_signals(attention->caller, &pending, &ignored) == 0)
         return pending & reasons;
-    return waited >= CAUGHT_INTERRUPT_MS && fuse_req_interrupted(attention->request);
+    return (attention->heeds_any_signal || waited >= CAUGHT_INTERRUPT_MS) &&
+           fuse_req_interrupted(attention->request);
 }
 
 static bool is_unwanted(void *context)
@@ -49,7 +60,6 @@ static bool is_unwanted(void *context)
     if (now < attention->checked_at + CHECK_INTERVAL_MS)
         return false;
     if (fuse_session_exited(attention->session) ||
-        (attention->heeds_any_signal && fuse_req_interrupted(attention->request)) ||
         caller_is_leaving(attention, now - attention->started_at))
         return true;
     attention->checked_at = now;

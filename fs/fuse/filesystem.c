@@ -19,6 +19,11 @@ static void note_omission(void *context, const struct error *why)
     journal_add(&((struct filesystem *)context)->journal, why);
 }
 
+struct witness filesystem_witness(struct filesystem *fs)
+{
+    return (struct witness){note_omission, fs};
+}
+
 int filesystem_new(struct volume *volume, struct access *access,
                    const struct filesystem_options *options, struct filesystem **out,
                    struct error *err)
@@ -34,8 +39,8 @@ int filesystem_new(struct volume *volume, struct access *access,
     fs->copies = (struct pool)POOL(LARGEST_READ);
     if ((errno = pthread_key_create(&fs->pipes, pipe_free)))
         return fail_errno(err, "pthread_key_create");
-    struct tree_options tree = {
-        options->view, fs->upkeep.follows, describe, fs, {note_omission, fs}};
+    struct tree_options tree = {options->view, fs->upkeep.follows, describe, fs,
+                                filesystem_witness(fs)};
     TRY(tree_new(volume, &tree, &fs->tree, err));
     TRY(data_paths_probe(&fs->paths, volume, &options->paths,
                          (struct relay_reader){on_relay_read, fs}, err));

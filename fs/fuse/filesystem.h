@@ -40,6 +40,8 @@ int filesystem_new(struct volume *volume, struct access *access,
                    struct error *err);
 void filesystem_free(struct filesystem *fs);
 DEFINE_AUTO(filesystem_free)
+/* Puts what it is told in the log, and among the errors of status.json. */
+struct witness filesystem_witness(struct filesystem *fs);
 
 /* The rest is shared by the files of fuse/. */
 

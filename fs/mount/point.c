@@ -76,7 +76,10 @@ int mount_point_refresh(const struct mount_point *point, struct error *err)
     AUTO(close) int root = open(point->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     struct error outcome;
     if (root < 0 || ioctl(root, REFRESH_IOCTL, &outcome) != 0)
-        return fail_errno(err, "cannot ask the daemon of %s to refresh it", point->path);
+        return errno == ENOTTY
+                   ? fail(err, ENOTTY, "%s is only a part of a mount, or one of an earlier release",
+                          point->path)
+                   : fail_errno(err, "cannot ask the daemon of %s to refresh it", point->path);
     return outcome.code ? fail(err, outcome.code, "the mount stays as it was: %.*s",
                                (int)sizeof outcome.text, outcome.text)
                         : 0;

@@ -25,19 +25,19 @@ static int verify(struct volume *volume, struct error *err)
 static int update(struct mount_source *source, bool may_lag, struct error *err)
 {
     source->verifying = source->verify;
-    TRY(tracker_update(&source->tracker, may_lag, err));
-    if (source->verify)
-        TRY(verify(source->tracker.latest, err));
-    return 0;
+    bool failed = tracker_update(&source->tracker, may_lag, err) ||
+                  (source->verify && verify(source->tracker.latest, err));
+    source->verifying = false;
+    return failed ? -1 : 0;
 }
 
 static int look(void *context, bool may_lag, struct volume **out, struct error *err)
 {
     struct mount_source *source = context;
-    int result = source->is_fixed ? 0 : update(source, may_lag, err);
-    source->verifying = false;
+    if (!source->is_fixed)
+        TRY(update(source, may_lag, err));
     *out = source->tracker.latest;
-    return result;
+    return 0;
 }
 
 int mount_source_open(struct mount_source *source, const struct mount_options *options,
@@ -46,7 +46,6 @@ int mount_source_open(struct mount_source *source, const struct mount_options *o
     struct open_options *open = &source->options.open;
     const char **location = &source->tracker.location;
     bool is_path = !location_is_remote(options->source) && strcmp(options->source, "-") != 0;
-    struct volume *volume;
     source->options = options->location;
     source->verify = options->verify;
     source->tracker = (struct tracker){options->source, .options = &source->options};
@@ -57,8 +56,9 @@ int mount_source_open(struct mount_source *source, const struct mount_options *o
     TRY(anchor(&open->cache.dir, source->cache_dir, err));
     if (is_path && **location)
         TRY(anchor(location, source->path, err));
-    TRY(look(source, false, &volume, err));
-    if (open->keep && !(volume->feed && volume->feed->window))
+    TRY(update(source, false, err));
+    const struct feed *feed = source->tracker.latest->feed;
+    if (open->keep && !(feed && feed->window))
         return fail(err, EINVAL, "keep is for a live stream: a pipe, or a file with follow");
 
     AUTO(free) char *real = is_path ? realpath(*location, NULL) : NULL;

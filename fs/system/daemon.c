@@ -58,12 +58,13 @@ static void silence(int fd)
 
 void daemon_close_inherited(struct daemon *daemon, int kept)
 {
+    if (kept != STDIN_FILENO)
+        silence(STDIN_FILENO); /* Or a producer would not learn that we have stopped reading. */
     if (daemon->ready < 0)
         return;
     LIST_EACH(const uint64_t, fd, &daemon->inherited)
         if ((int)*fd != kept)
             close((int)*fd);
-    silence(STDIN_FILENO);
     silence(STDOUT_FILENO);
 }
 

@@ -15,7 +15,7 @@ struct daemon {
  */
 int daemon_fork(struct daemon *daemon, struct error *err);
 /* Closes what the caller left open, but for `kept` and standard error, so that nobody waits on it.
- */
+ * In the foreground that is only standard input. */
 void daemon_close_inherited(struct daemon *daemon, int kept);
 void daemon_ready(struct daemon *daemon);
 void daemon_free(struct daemon *daemon);

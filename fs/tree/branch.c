@@ -176,6 +176,9 @@ int node_enter(struct tree *tree, uint64_t inode, struct node *out, struct error
         if (link)
             TRY(link_follow(link, &target, err));
     }
+    /* The view that the root shows, by its other name. */
+    out->outer |= inode != ROOT_INODE && !out->branch->door && out->index == VOLUME_ROOT &&
+                  out->kind == root_kind(tree);
     if (out->kind != NODE_LINKED_FILE)
         return 0;
     out->kind = NODE_SHELF_FILE;

@@ -33,6 +33,9 @@ static bool has_fixed(uint64_t folder, struct node node, const struct fixed_entr
         return false;
     if (fixed->kind == NODE_META_FOLDER)
         return folder == ROOT_INODE && (node.kind == NODE_FOLDER || !listing);
+    /* The root stays the same folder, so a loader needs another that keeps its version. */
+    if (fixed->kind == NODE_VIEWS_FOLDER && folder == ROOT_INODE && node.kind == NODE_SHELF_FOLDER)
+        return !listing && node.branch->tree->options.follow && volume->format != FORMAT_DIRECTORY;
     if (node.index != VOLUME_ROOT || node.kind != fixed->folder)
         return false;
     if (fixed->kind == NODE_VIEWS_FOLDER)

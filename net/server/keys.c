@@ -75,7 +75,9 @@ int key_find(struct visit *visit, struct span key, struct offer **offer, uint32_
     if (key_find_stored(visit, key, &stored, err) != 0 && err->code != ENOENT)
         return -1;
     if (stored && offer_is_stored_folder(stored))
-        return fail(err, ENOENT, "this is a folder; add a slash and the name of one of its items");
+        return fail(err, EISDIR,
+                    "this is a folder, which has no one layout or descriptor; add a "
+                    "slash and the name of one of its items");
     *index = 0;
     if (stored && stored->volume->count)
         *offer = TAKE(stored);

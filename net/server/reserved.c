@@ -200,9 +200,11 @@ static int answer_container(struct client *client, uint32_t stream, struct span 
     AUTO(offer_close) struct offer *offer = NULL;
     AUTO_VISIT struct visit visit = {0};
     TRY(visit_begin(client->service->library, visitor_user(&client->visitor), &visit, err));
-    TRY(key_find_stored(&visit, key, &offer, err));
-    if (!offer_is_stored_folder(offer))
-        return fail_unknown(&visit, err);
+    key.size -= span_ends_with(key, "/");
+    if (key_find_stored(&visit, key, &offer, err) != 0 && err->code != ENOENT)
+        return -1;
+    if (!offer || !offer_is_stored_folder(offer))
+        return fail(err, ENOTDIR, "no stored folder has this key");
     struct source *file = offer->shown->source;
     return send_slices(client, stream, &(struct slice){file, 0, file->size}, 1, err);
 }
@@ -211,7 +213,12 @@ static int answer_remove(struct client *client, uint32_t stream, struct span key
 {
     struct service *service = client->service;
     TRY(check_may_write(client, err));
-    TRY(store_remove(service->library->store, key, err));
+    if (store_remove(service->library->store, key, err) != 0) {
+        if (err->code != ENOENT || key.size < 2 || !span_ends_with(key, "/"))
+            return -1;
+        key.size--; /* As a folder is often written. */
+        TRY(store_remove(service->library->store, key, err));
+    }
     service->counters.removals++;
     if (service->log)
         service->log(LOG_INFO, "%s: removed %.*s", client->visitor.label, SPAN_FORMAT(key));

@@ -2,7 +2,7 @@
 
 #include <syslog.h>
 
-enum { LINE_INTERVAL_MS = 100, LINES_IN_A_BURST = 100 };
+enum { LINE_INTERVAL_MS = 100, LINES_IN_A_BURST = 100, REPEAT_INTERVAL_MS = 60000 };
 
 static bool may_log(struct service *service)
 {
@@ -14,6 +14,15 @@ static bool may_log(struct service *service)
     } while (!atomic_compare_exchange_weak(&service->log_busy_until, &busy_until,
                                            max_u64(busy_until, now) + LINE_INTERVAL_MS));
     return true;
+}
+
+/* As from a mount that follows something that is gone. */
+static bool is_repeat(struct service *service, const char *client, const char *what,
+                      const struct error *problem)
+{
+    uint64_t line = hash_span(clock_ms() / REPEAT_INTERVAL_MS, span_of(client));
+    line = hash_span(hash_span(line, span_of(what)), span_of(problem->text));
+    return atomic_exchange(&service->last_logged, line) == line;
 }
 
 /* Whether the client asked for something that it cannot have, with the server in good order. */
@@ -31,10 +40,12 @@ void service_note_failure(struct service *service, const char *client, const cha
                           const struct error *problem)
 {
     bool refused = is_refusal(problem);
+    if (problem->code == EISDIR || problem->code == ENOTDIR)
+        return; /* A client asks for an item first, and then for a folder. */
     ++*(refused ? &service->counters.refusals : &service->counters.errors);
     if (!service->log)
         return;
-    if (!may_log(service)) {
+    if (is_repeat(service, client, what, problem) || !may_log(service)) {
         service->unlogged++;
         return;
     }

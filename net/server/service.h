@@ -30,7 +30,7 @@ struct service {
 
     /* Takes a priority of syslog(3). Optional. */
     void (*log)(int priority, const char *format, ...) PRINTF_LIKE(2);
-    _Atomic uint64_t log_busy_until, unlogged;
+    _Atomic uint64_t log_busy_until, last_logged, unlogged;
 };
 
 /* Counts and logs a refusal or an error. A flood of them is not logged in full. */

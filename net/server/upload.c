@@ -4,6 +4,7 @@
 
 #include "codec/readers/open.h"
 #include "codec/values/verify.h"
+#include "codec/volume/kept.h"
 #include "net/wire/conventions.h"
 
 /* An upload's descriptors stay in memory until it ends. */
@@ -18,6 +19,8 @@ int upload_new(struct store *store, struct span announced, struct upload **out, 
     bool is_container = span_skip(&upload->key, CONTAINER_KEY);
     TRY(store_draft_open(store, upload->key, &upload->draft, err));
     TRY(bytes_check(&upload->announced, err));
+    if (is_container && !kept_path_is_safe(upload->key))
+        return fail(err, EPERM, "a folder's key is a path: no part of it may be empty, . or ..");
     TRY(file_source_adopt(fcntl(upload->draft.output.fd, F_DUPFD_CLOEXEC, 0), FILE_PRIVATE,
                           &upload->file, err));
     if (!is_container) {

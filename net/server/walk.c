@@ -1,6 +1,7 @@
 #include "net/server/walk.h"
 
 #include "codec/place/weights.h"
+#include "codec/volume/kept.h"
 #include "net/server/keys.h"
 
 enum { MAX_DIRECTORY_DEPTH = 16 };
@@ -53,6 +54,8 @@ static int add_finding(struct walk *walk, const struct candidate *source, enum f
     struct catalog_folder folder;
     if (finding == FOUND_NOTHING || (finding == FOUND_FOREIGN && source->in_model))
         return 0;
+    REQUIRE(finding != FOUND_STORED_FOLDER || kept_path_is_safe(source->key), err,
+            "its key is no name for a folder");
     if (offer && wants_hold(walk, source->size))
         TRY(hold(walk, offer, err));
     walk->has_found = true;

@@ -174,6 +174,30 @@ def test_the_root_may_be_the_model(view, changing):
     check_view("in", shown)
 
 
+@pytest.mark.parametrize("view", ["tree", "safetensors"])
+def test_the_view_of_a_followed_root_keeps_its_version(view, origin, mount):
+    publish("in", model_of(b"A") | {"sub/x": b"A"})
+    mounted = mount(origin.url, "follow", f"view={view}")
+    old = os.open(mounted / VIEW, os.O_RDONLY)
+    publish("in", model_of(b"B") | {"sub/x": b"B"})
+    wait_until(lambda: first_byte(mounted / VIEW / "sub/x") == b"B")
+    check_view(
+        write_folder("wanted", model_of(b"A") | {"sub/x": b"A"}), f"/proc/{os.getpid()}/fd/{old}/"
+    )
+    os.close(old)
+    for pid in mounted.pid, *origin.pids:
+        wait_until(lambda pid=pid: not deleted_files(pid, Path.cwd() / "next"))
+
+
+def test_a_damaged_version_is_told(origin, mount):
+    publish("in/m.hry", wire.container([OLD]))
+    mounted = mount(origin.url, "follow")
+    assert (mounted / "m.hry/t.bin").exists()
+    publish("in/m.hry", wire.container([NEW])[:-9])
+    wait_until(lambda: not os.path.exists(mounted / "m.hry/t.bin"))
+    assert "m.hry" in mounted.status()["errors"][0]["message"]
+
+
 def test_a_directory_as_its_own_view(mount):
     write_folder("in", {"notes": b"one", "model/config.json": {}, "model/" + ONE: b""})
     publish("in/model", model_of(b"A"))
@@ -251,6 +275,7 @@ def test_stored_items_and_an_outage(serve, mount, save):
 def test_what_cannot_be_followed(fuse, tmp_path):
     with peer.Server({}) as server:
         assert "no listing" in refusal(MOUNT, server.url, tmp_path, "-o", "follow", status=32)
+        assert "no Hurray mount" in refusal(MOUNT, server.url, tmp_path, "-o", "remount", status=32)
         assert "follow is for" in refusal(MOUNT, server.url, tmp_path, "-o", "follow,offline")
 
 

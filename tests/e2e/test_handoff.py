@@ -161,6 +161,19 @@ def test_a_consumer_waits_for_arrivals(kind, options, live, spawn):
         consumers[1].wait(60)
 
 
+def test_a_pause_does_not_end_the_wait(live, spawn):
+    mounted, producer = live("pipe")
+    send(mounted, producer, item(0, 9))
+    reader = spawn("sed", "-u", "", mounted / ARRIVALS, stdout=-1)
+    assert reader.stdout.readline() == b"000000\n"
+    reader.send_signal(signal.SIGSTOP)
+    assert not select.select([reader.stdout], [], [], 0.5)[0]
+    reader.send_signal(signal.SIGCONT)
+    send(mounted, producer, item(1, 9))
+    producer.close()
+    assert reader.stdout.read() == b"000001\n" and reader.wait(60) == 0
+
+
 def test_a_handled_signal_ends_the_wait(live, spawn):
     mounted, _ = live("pipe")
     script = "import os,signal,sys; signal.signal(14, lambda *_: sys.exit(7))\n"

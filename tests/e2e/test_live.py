@@ -7,6 +7,7 @@ from tests.support import wire
 from tests.support.harness import (
     MIB,
     MOUNT,
+    Mount,
     check_tree,
     check_values,
     hurray,
@@ -80,6 +81,22 @@ def test_running_out_of_space(limit, live, big, small_disk):
             producer.write(piece)
     assert final_state(mounted)["state"] == "out_of_space"
     check_tree(mounted.path, [TENSOR])
+
+
+def test_in_the_foreground_a_producer_learns_of_a_failure(fuse, spawn, big, tmp_path):
+    mounted = Mount(tmp_path / "mnt")
+    mounted.path.mkdir()
+    command = MOUNT, "-", mounted.path, "--foreground", "-v", "-o", "cache_size=2M"
+    daemon = spawn(*command, stdin=-1, stderr=-1, bufsize=0)
+    try:
+        daemon.stdin.write(ONE)
+        assert b"mounted" in daemon.stderr.readline()
+        with pytest.raises(BrokenPipeError):
+            for _ in range(2):
+                daemon.stdin.write(wire.stream([big]))
+    finally:
+        mounted.unmount()
+    assert daemon.wait(60) == 0
 
 
 @pytest.mark.plain_build

@@ -26,6 +26,7 @@ def test_refusals_errors_and_uploads_are_logged(serve, connect, small_disk):
     client.put("a\x1b[2J\nb", ITEM)
     client.get("a\x1b[2J\nb")
     refused(client.get, "absent")
+    refused(client.get, ".hurray/container/absent")
     refused(client.put, "large", wire.dense(noise(5 * MIB)))
     client.get(".hurray/remove/a\x1b[2J\nb")
     refused(connect, server, version=0)
@@ -47,7 +48,9 @@ def test_refusals_errors_and_uploads_are_logged(serve, connect, small_disk):
 def test_a_flood_of_refusals_is_counted_but_not_logged(serve, connect):
     server = serve("--store", "store", "--metrics", "0")
     metrics, client = metrics_of(server), connect(server)
-    client.socket.sendall(peer.message(peer.REQUEST, 1, peer.request("x")) * 1000)
+    client.socket.sendall(
+        b"".join(peer.message(peer.REQUEST, 1, peer.request(f"x{n}")) for n in range(1000))
+    )
     for _ in range(1000):
         refused(client.expect, peer.DESCRIPTOR)
     assert metrics()["hurray_refusals_total"] == 1000 and len(last_words(server)) < 700

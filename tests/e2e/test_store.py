@@ -178,3 +178,25 @@ def test_clients_put_remove_and_get_at_once(server, connect):
         server.terminate()
     assert outcomes == [None] * 6 and server.wait(60) == 0
     assert set(os.listdir("store")) <= {"item.hry", "model.hry"}
+
+
+def test_a_folders_key_is_a_path(server, save):
+    model = write_folder("in", PLAIN)
+    for key in ".", "..", "/a", "a//b", "a/../b":
+        assert "is a path" in refusal(HURRAY, "put", server.url, key, model)
+    hurray("put", server.url, "chat/", model)
+    assert hurray("get", server.url, "chat/", "-o", "-") == Path("store/chat.hry").read_bytes()
+    os.link("store/chat.hry", "store/%2E..hry")
+    listing = run(HURRAY, "ls", server.url, "--json", status=1)
+    assert b'"chat/a"' in listing.stdout and b"no name for a folder" in listing.stderr
+    hurray("rm", server.url, "chat/")
+    assert os.listdir("store") == ["%2E..hry"]
+
+
+def test_a_model_inside_a_mount_does_not_lose_its_files(server, mount):
+    hurray("put", server.url, "staging", write_folder("in", PLAIN))
+    inside = mount(server.url) / "staging"
+    assert VIEW in refusal(HURRAY, "put", server.url, "live", inside)
+    for source in inside / VIEW, mount(f"{server.url}/staging").path:
+        hurray("put", server.url, "live", source)
+        assert sorted(os.listdir(mount(f"{server.url}/live") / VIEW)) == sorted(PLAIN)
