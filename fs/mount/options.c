@@ -50,6 +50,10 @@ static const char *const ignored[] = {
     "helper",
     "uhelper",
     "subtype",
+    /* For a remount, mount(8) repeats what the kernel shows. */
+    "user_id",
+    "group_id",
+    "seclabel",
 };
 static const char *const passed_on[] = {
     "noexec", "noatime", "auto_unmount", "context", "fscontext", "defcontext", "rootcontext",
