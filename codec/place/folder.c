@@ -7,7 +7,7 @@
 #include "codec/volume/kept.h"
 #include "codec/volume/kv.h"
 
-enum { MAX_ENTRIES = 1 << 22, MAX_ATTEMPTS = 16 };
+enum { MAX_ENTRIES = 1 << 22 };
 
 struct member {
     const char *path; /* From the folder. */
@@ -241,6 +241,11 @@ static void note_version(struct bytes *versions, const char *path, const struct 
     bytes_put(versions, span_of(file->version.text));
 }
 
+static bool is_another(const struct place_entry *surveyed, const struct opened *file)
+{
+    return surveyed->stamp.identity && surveyed->stamp.identity != file->stamp.identity;
+}
+
 static int add_file(struct composition *c, const struct place_entry *entry, struct error *err)
 {
     const char *path = entry->name;
@@ -254,7 +259,7 @@ static int add_file(struct composition *c, const struct place_entry *entry, stru
     struct member *member =
         number ? LIST_ITEMS(struct member *, &c->main)[json_integer_value(number)] : other;
     note_version(&c->versions, path, &member->file);
-    c->is_mixed |= entry->stamp.identity && entry->stamp.identity != member->file.stamp.identity;
+    c->is_mixed |= is_another(entry, &member->file);
     if (other)
         TRY(member_try(c, other, err));
     if (!member->volume && member->file.strays)
@@ -330,40 +335,58 @@ static int compose(struct composition *c, struct place_listing *survey, struct e
     return 0;
 }
 
-static bool has_moved_on(const struct composition *c, const struct place_listing *survey)
+/* Whether what was made of the survey is not of one version of the folder. */
+static bool was_replaced(const struct composition *c, const struct place_listing *survey,
+                         bool failed)
 {
     AUTO_PLACE_LISTING struct place_listing again = PLACE_LISTING_NONE;
     struct error ignored;
-    return place_survey(c->place, c->folder, MAX_ENTRIES, &again, &ignored) == 0 &&
-           listing_stamp(&again).identity != listing_stamp(survey).identity;
+    return c->is_mixed || ((failed || c->lacks_a_file) &&
+                           place_survey(c->place, c->folder, MAX_ENTRIES, &again, &ignored) == 0 &&
+                           listing_stamp(&again).identity != listing_stamp(survey).identity);
 }
 
 int folder_read(struct place *place, const char *folder, struct volume **out, struct error *err)
 {
-    for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
+    for (int attempt = 0; attempt < MAX_REREADS; attempt++) {
         AUTO_PLACE_LISTING struct place_listing survey = PLACE_LISTING_NONE;
         AUTO_COMPOSITION struct composition c = {place, .folder = folder};
-        int result = compose(&c, &survey, err);
-        if (result != 0 && is_our_trouble(err))
-            return -1;
-        if (!c.is_mixed && !((result != 0 || c.lacks_a_file) && has_moved_on(&c, &survey)))
-            return result != 0 ? -1 : finish(&c, out, err);
+        bool failed = compose(&c, &survey, err);
+        if ((failed && is_our_trouble(err)) || !was_replaced(&c, &survey, failed))
+            return failed ? -1 : finish(&c, out, err);
     }
-    return fail(err, ESTALE, "its files are being replaced faster than they can be opened");
+    return fail_restless(err);
+}
+
+static int open_each(struct composition *c, const struct place_listing *survey, struct error *err)
+{
+    LIST_EACH(const struct place_entry, entry, &survey->entries) {
+        AUTO_OPENED struct opened file = OPENED_NONE;
+        if (entry->flaw || entry->is_folder)
+            continue;
+        if (open_file(c->place, c->folder, entry->name, &file, err) == 0)
+            c->is_mixed |= is_another(entry, &file);
+        else if (err->code == ENOENT)
+            c->lacks_a_file = true;
+        else
+            return -1;
+    }
+    return 0;
 }
 
 int folder_stamp(struct place *place, const char *folder, struct stamp *out, struct error *err)
 {
-    AUTO_PLACE_LISTING struct place_listing survey = PLACE_LISTING_NONE;
-    TRY(place_survey(place, folder, MAX_ENTRIES, &survey, err));
-    LIST_EACH(const struct place_entry, entry, &survey.entries) {
-        AUTO_OPENED struct opened file = OPENED_NONE;
-        if (place->options.user && !entry->flaw && !entry->is_folder &&
-            open_file(place, folder, entry->name, &file, err) != 0 && err->code != ENOENT)
-            return -1;
+    for (int attempt = 0; attempt < MAX_REREADS; attempt++) {
+        AUTO_PLACE_LISTING struct place_listing survey = PLACE_LISTING_NONE;
+        struct composition c = {place, .folder = folder};
+        TRY(place_survey(place, folder, MAX_ENTRIES, &survey, err));
+        if (place->options.user)
+            TRY(open_each(&c, &survey, err));
+        *out = listing_stamp(&survey);
+        if (!was_replaced(&c, &survey, false))
+            return 0;
     }
-    *out = listing_stamp(&survey);
-    return 0;
+    return fail_restless(err);
 }
 
 /* As transformers does, this takes the tensors that the index has forgotten. */

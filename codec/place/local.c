@@ -125,8 +125,15 @@ static const char *avoided_in(const struct local *local, int fd)
     return avoided + (*avoided == '/');
 }
 
-static int local_list(struct place *place, const char *folder, struct place_listing *out,
-                      struct error *err)
+static bool still_leads_to(const struct local *local, const char *folder, const struct stat *listed)
+{
+    struct stat now;
+    return fstatat(local->fd, or_top(folder), &now, 0) != 0 ||
+           (now.st_dev == listed->st_dev && now.st_ino == listed->st_ino);
+}
+
+static int list_once(struct place *place, const char *folder, struct place_listing *out,
+                     bool *was_replaced, struct error *err)
 {
     const struct local *local = (struct local *)place;
     AUTO(close) int owned = openat(local->fd, or_top(folder), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -152,7 +159,24 @@ static int local_list(struct place *place, const char *folder, struct place_list
             place_wants(place, folder, name, out))
             TRY(place_listing_add(out, examine(local, folder, fd, found, out->stamped), err));
     }
-    return errno ? fail_errno(err, "cannot list the folder") : 0;
+    if (errno)
+        return fail_errno(err, "cannot list the folder");
+    *was_replaced = !still_leads_to(local, folder, &status);
+    return 0;
+}
+
+/* A folder that was replaced meanwhile may have been half deleted too. */
+static int local_list(struct place *place, const char *folder, struct place_listing *out,
+                      struct error *err)
+{
+    for (int attempt = 0; attempt < MAX_REREADS; attempt++) {
+        bool was_replaced;
+        TRY(list_once(place, folder, out, &was_replaced, err));
+        if (!was_replaced)
+            return 0;
+        place_listing_clear(out);
+    }
+    return fail_restless(err);
 }
 
 /* Nothing is opened for reading until it is known to be a file that we may have. */

@@ -52,6 +52,17 @@ void place_listing_free(struct place_listing *listing)
     close_at_exit(&listing->origin);
 }
 
+void place_listing_clear(struct place_listing *listing)
+{
+    place_listing_free(listing);
+    *listing = (struct place_listing){.stamped = listing->stamped, .origin = -1};
+}
+
+int fail_restless(struct error *err)
+{
+    return fail(err, ESTALE, "the folder is being replaced faster than it can be read");
+}
+
 int path_join(char path[PATH_MAX], const char *folder, const char *name, struct error *err)
 {
     return path_format(path, err, "%s%s%s", folder, *folder && *name ? "/" : "", name);

@@ -5,6 +5,7 @@
 #include "codec/readers/open.h"
 
 enum { MAX_FOLDER_DEPTH = 32 };
+enum { MAX_REREADS = 16 }; /* Of a folder that is replaced while it is read. */
 
 struct place_entry {
     const char *name;
@@ -55,6 +56,9 @@ int place_list(struct place *place, const char *folder, struct place_listing *ou
                struct error *err);
 int place_open(struct place *place, const char *path, struct opened *out, struct error *err);
 void place_listing_free(struct place_listing *listing);
+/* Empties it for another attempt; and what to say after the last. */
+void place_listing_clear(struct place_listing *listing);
+int fail_restless(struct error *err);
 
 /* Either may be empty. */
 int path_join(char path[PATH_MAX], const char *folder, const char *name, struct error *err);

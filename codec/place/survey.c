@@ -33,5 +33,12 @@ static int add_folder(const struct survey *survey, const char *folder, struct er
 int place_survey(struct place *place, const char *folder, size_t limit, struct place_listing *out,
                  struct error *err)
 {
-    return add_folder(&(struct survey){place, folder, limit, out}, "", err);
+    for (int attempt = 0; attempt < MAX_REREADS; attempt++) {
+        if (add_folder(&(struct survey){place, folder, limit, out}, "", err) == 0)
+            return 0;
+        if (err->code != ENOENT || !out->entries.size) /* Otherwise a folder in it has just gone. */
+            return -1;
+        place_listing_clear(out);
+    }
+    return fail_restless(err);
 }

@@ -112,10 +112,10 @@ static int add_candidate(struct walk *walk, const struct candidate *source, stru
 {
     struct library *library = walk->visit->library;
     struct span id = source->id;
-    AUTO(offer_close)
-    struct offer *offer = offers_find_current(&library->offers, id, source->stamp);
+    AUTO(offer_close) struct offer *offer = NULL;
     AUTO_BYTES struct bytes note = {0};
     TRY(interrupt_check(err));
+    offer = offers_find_current(&library->offers, id, source->stamp);
     if (!offer && memo_find(&library->memo, id, source->stamp.version, &note)) {
         struct span rest = span_at(note.data + 1, note.size - 1);
         REQUIRE(*note.data != FOUND_FAULT, err, "%.*s", SPAN_FORMAT(rest));
@@ -140,7 +140,7 @@ static int add_file(struct walk *walk, struct candidate source, struct error *er
     return add_candidate(walk, &source, err);
 }
 
-/* Followers list twice a second, so each thing is logged once. */
+/* Followers list all the time, so each thing is logged once. */
 static void log_omission(const struct walk *walk, struct error *why)
 {
     struct library *library = walk->visit->library;

@@ -191,6 +191,25 @@ def test_beyond_the_bound_large_files_come_first_and_the_rest_give_errors(serve,
         (mounted / "9.hry/000000.bin").read_bytes()
 
 
+def test_a_model_that_is_replaced_and_deleted_is_in_every_listing(serve, connect):
+    def version(number):
+        return model_of(b"%c" % number, 10) | {f"sub{number % 2}/{n}": b"" for n in range(30)}
+
+    write_folder("in/model", version(0))
+    client = connect(serve("in"))
+
+    def replace():
+        for number in range(1, 100):
+            exchange(write_folder("next", version(number)), "in/model")
+            shutil.rmtree("next")
+
+    with ThreadPoolExecutor(1) as pool:
+        replacing = pool.submit(replace)
+        while not replacing.done():
+            assert client.get(".hurray/catalog").count(b"hurrayfs:file/sub") == 30
+        replacing.result()
+
+
 def test_a_model_that_is_swapped_while_it_is_opened_is_one_version(serve, spawn):
     for folder, letter in ("in/model", b"A"), ("other", b"B"):
         write_folder(folder, model_of(letter, 10) | {f"z{n}": letter for n in range(20)})
