@@ -24,7 +24,7 @@ static int send_slices(struct client *client, uint32_t stream, const struct slic
 
 static int send_nothing(struct client *client, uint32_t stream, struct error *err)
 {
-    return send_slices(client, stream, NULL, 0, err);
+    return send_slices(client, stream, &(struct slice){0}, 1, err);
 }
 
 static bool may_hold_more(const struct client *client)

@@ -8,10 +8,12 @@
 #include <netinet/in.h>
 #include <pwd.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/socket.h>
 
-#include "codec/base/scope.h"
+#include "net/wire/endpoint.h"
+
+/* Of /proc/net/tcp, after the two addresses. */
+enum { UID_COLUMN = 4, INODE_COLUMN = 6, TABLE_COLUMNS };
 
 union address {
     struct sockaddr any;
@@ -41,9 +43,10 @@ static void put_end(const union address *address, __be16 *port, __be32 host[4])
         memcpy(host, &address->v6.sin6_addr, sizeof address->v6.sin6_addr);
 }
 
-/* Looks up the client's own socket. Once that is closed it has no inode, and claims to be root's.
- * If it is gone, the kernel may give a listener on the same port instead. */
-static uid_t owner_of_tcp_peer(const union address *peer, const union address *own)
+/* Both of these look up the client's own socket. Once that is closed it has no inode, and claims to
+ * be root's. If it is gone, the kernel may give a listener on the same port instead. */
+
+static uid_t owner_by_netlink(const union address *peer, const union address *own)
 {
     AUTO(close) int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
     struct {
@@ -65,6 +68,56 @@ static uid_t owner_of_tcp_peer(const union address *peer, const union address *o
                  answer.header.nlmsg_type == SOCK_DIAG_BY_FAMILY && answer.body.idiag_inode &&
                  answer.body.id.idiag_dport == question.body.id.idiag_dport;
     return found ? answer.body.idiag_uid : UNKNOWN_USER;
+}
+
+static void put_as_in_table(const union address *address, struct bytes *out)
+{
+    __be32 host[4];
+    __be16 port;
+    put_end(address, &port, host);
+    for (size_t i = 0; i < (address->any.sa_family == AF_INET ? 1 : COUNT_OF(host)); i++)
+        bytes_printf(out, "%08X", host[i]);
+    bytes_printf(out, ":%04X ", ntohs(port));
+}
+
+static struct span next_column(struct span *line)
+{
+    while (span_skip(line, " "))
+        continue;
+    return span_split(line, ' ');
+}
+
+static uid_t owner_in_table(const union address *peer, const union address *own)
+{
+    AUTO_BYTES struct bytes table = {0};
+    AUTO_BYTES struct bytes ends = {0};
+    const char *path = peer->any.sa_family == AF_INET ? "/proc/net/tcp" : "/proc/net/tcp6";
+    struct span columns[TABLE_COLUMNS];
+    struct error ignored;
+    uint64_t uid;
+    bytes_printf(&ends, ": ");
+    put_as_in_table(peer, &ends);
+    put_as_in_table(own, &ends);
+    if (ends.failed || read_file(path, 64 * MIB, &table, &ignored) != 0)
+        return UNKNOWN_USER;
+    const uint8_t *found = table.size ? memmem(table.data, table.size, ends.data, ends.size) : NULL;
+    if (!found)
+        return UNKNOWN_USER;
+    struct span line =
+        span_at(found + ends.size, table.size - ends.size - (size_t)(found - table.data));
+    for (size_t i = 0; i < TABLE_COLUMNS; i++)
+        columns[i] = next_column(&line);
+    return !span_is(columns[INODE_COLUMN], "0") && parse_number(columns[UID_COLUMN], 10, &uid)
+               ? (uid_t)uid
+               : UNKNOWN_USER;
+}
+
+/* The table has every socket, and so is slow. But netlink needs a module, and a sandbox may forbid
+ * it, which would shut out the server's own user. */
+static uid_t owner_of_tcp_peer(const union address *peer, const union address *own)
+{
+    uid_t owner = owner_by_netlink(peer, own);
+    return owner == UNKNOWN_USER && is_loopback(&peer->any) ? owner_in_table(peer, own) : owner;
 }
 
 /* A TCP socket has an owner but no groups, so they are those that the user would have at login. */

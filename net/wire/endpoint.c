@@ -169,14 +169,13 @@ int endpoint_connect(const struct endpoint *endpoint, uint64_t timeout_ms, int *
     return -1;
 }
 
-static bool is_local(const struct addrinfo *address)
+bool is_loopback(const struct sockaddr *address)
 {
-    const void *socket_address = address->ai_addr;
-    if (address->ai_family == AF_INET)
-        return ntohl(((const struct sockaddr_in *)socket_address)->sin_addr.s_addr) >> 24 == 127;
-    if (address->ai_family == AF_INET6)
-        return IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)socket_address)->sin6_addr);
-    return true;
+    const void *any = address;
+    if (address->sa_family == AF_INET)
+        return ntohl(((const struct sockaddr_in *)any)->sin_addr.s_addr) >> 24 == 127;
+    return address->sa_family == AF_INET6 &&
+           IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)any)->sin6_addr);
 }
 
 /* A server that was killed leaves its socket behind. */
@@ -194,7 +193,7 @@ int endpoint_listen(struct endpoint *endpoint, bool may_be_public, int *fd, stru
     __attribute__((cleanup(addresses_free))) struct addresses addresses = {.folder = -1};
     TRY(resolve(endpoint, &addresses, err));
     const struct addrinfo *address = addresses.first;
-    if (!may_be_public && !is_local(address))
+    if (!may_be_public && !endpoint->unix_socket && !is_loopback(address->ai_addr))
         return fail(err, EINVAL,
                     "other machines could read everything here: listen on hurrays:// with "
                     "--psk-file or --client-ca, or say --insecure");

@@ -19,6 +19,9 @@ int endpoint_parse(const char *url, struct endpoint *out, struct error *err);
 /* Copies a Level 3 address without what may be secret in it: a query, or a password. */
 void endpoint_label(const char *url, char label[PATH_MAX]);
 
+struct sockaddr;
+bool is_loopback(const struct sockaddr *address);
+
 /* Both give non-blocking sockets. A peer that cannot be reached is ECONNRESET or ETIMEDOUT. */
 int endpoint_connect(const struct endpoint *endpoint, uint64_t timeout_ms, int *fd,
                      struct error *err);

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support import peer, wire
 from tests.support.folders import PLAIN, write_folder
-from tests.support.harness import AS_NOBODY, hurray, noise, run, wait_until
+from tests.support.harness import AS_NOBODY, hurray, noise, reserve_port, run, wait_until
 
 NOBODY = 65534
 TENSOR = wire.dense(noise(9), "t")
@@ -164,6 +164,23 @@ def test_a_version_is_theirs_until_it_is_made_private(place, serve, connect):
     wait_until(lambda: is_refused("shut"))
     assert is_refused("private") and not is_refused("gone")
     other.close()
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "[::1]"])
+def test_users_are_told_apart_without_netlink(host, place, serve, spawn):
+    with reserve_port() as holder:
+        server = serve("--store", "store", listen=f"hurray://{host}:{holder.getsockname()[1]}")
+    options = "-f", "-o", "log", "-e", "socket", "-e", "inject=socket:error=EAFNOSUPPORT"
+    tracer = spawn("strace", *options, "-p", str(server.pid), stderr=subprocess.PIPE)
+    assert b"attached" in tracer.stderr.readline()
+    hurray("put", server.url, "k", "item.hry")
+    assert b"need a key" in as_other("rm", server.url, "k").stderr
+    tracer.terminate()
+    tracer.wait()
+    assert "AF_NETLINK" in (place / "log").read_text()
+    assert [b"user 0 " in server.stderr.readline(), b"user 65534 " in server.stderr.readline()] == [
+        True
+    ] * 2
 
 
 def test_a_connection_that_is_closed_already_is_not_roots(place, serve):
