@@ -2,8 +2,9 @@
 
 #include "net/server/walk.h"
 
-/* However many follow a directory, it is walked this often, or for a third of the time. */
-#define SHORTEST_FRESHNESS_MS 400
+/* However many follow a directory, it is walked for a third of the time, within these bounds. The
+ * first walk takes far longer than the next. */
+enum { SHORTEST_FRESHNESS_MS = 400, LONGEST_FRESHNESS_MS = 1000 };
 
 void listings_init(struct listings *listings, struct library *library, size_t most_held)
 {
@@ -103,7 +104,8 @@ static void *run_job(void *argument)
     if (result == 0 && run_walk(job, &job->outcome) == 0)
         job->outcome.code = 0;
     uint64_t duration = clock_us() - start;
-    uint64_t freshness = max_u64(SHORTEST_FRESHNESS_MS, 3 * duration / 1000);
+    uint64_t freshness =
+        min_u64(max_u64(SHORTEST_FRESHNESS_MS, 3 * duration / 1000), LONGEST_FRESHNESS_MS);
     job->listings->walks++;
     job->listings->walked_us += duration;
     publish(job,
