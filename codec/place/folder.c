@@ -335,15 +335,30 @@ static int compose(struct composition *c, struct place_listing *survey, struct e
     return 0;
 }
 
-/* Whether what was made of the survey is not of one version of the folder. */
+static bool has_all_of(const struct place_listing *later, const struct place_listing *survey)
+{
+    const struct place_entry *entries = LIST_ITEMS(struct place_entry, &survey->entries);
+    size_t count = LIST_COUNT(struct place_entry, &survey->entries);
+    size_t found = 0;
+    LIST_EACH(const struct place_entry, entry, &later->entries)
+        found += found < count && entry->stamp.identity == entries[found].stamp.identity &&
+                 strcmp(entry->name, entries[found].name) == 0;
+    return found == count;
+}
+
+/* Whether what was made of the survey is not of one version of the folder. A new file can get the
+ * inode of one that was surveyed and then deleted, but not of one that we have open by now. Files
+ * may be added meanwhile, unless that can be why something failed. */
 static bool was_replaced(const struct composition *c, const struct place_listing *survey,
                          bool failed)
 {
     AUTO_PLACE_LISTING struct place_listing again = PLACE_LISTING_NONE;
     struct error ignored;
-    return c->is_mixed || ((failed || c->lacks_a_file) &&
-                           place_survey(c->place, c->folder, MAX_ENTRIES, &again, &ignored) == 0 &&
-                           listing_stamp(&again).identity != listing_stamp(survey).identity);
+    if (c->is_mixed || place_survey(c->place, c->folder, MAX_ENTRIES, &again, &ignored) != 0)
+        return c->is_mixed || !failed;
+    return failed || c->lacks_a_file
+               ? listing_stamp(&again).identity != listing_stamp(survey).identity
+               : !has_all_of(&again, survey);
 }
 
 int folder_read(struct place *place, const char *folder, struct volume **out, struct error *err)
@@ -383,7 +398,7 @@ int folder_stamp(struct place *place, const char *folder, struct stamp *out, str
         if (place->options.user)
             TRY(open_each(&c, &survey, err));
         *out = listing_stamp(&survey);
-        if (!was_replaced(&c, &survey, false))
+        if (!place->options.user || !was_replaced(&c, &survey, false))
             return 0;
     }
     return fail_restless(err);

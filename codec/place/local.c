@@ -128,8 +128,8 @@ static const char *avoided_in(const struct local *local, int fd)
 static bool still_leads_to(const struct local *local, const char *folder, const struct stat *listed)
 {
     struct stat now;
-    return fstatat(local->fd, or_top(folder), &now, 0) != 0 ||
-           (now.st_dev == listed->st_dev && now.st_ino == listed->st_ino);
+    return fstatat(local->fd, or_top(folder), &now, 0) == 0 && now.st_dev == listed->st_dev &&
+           now.st_ino == listed->st_ino;
 }
 
 static int list_once(struct place *place, const char *folder, struct place_listing *out,

@@ -85,18 +85,20 @@ def test_a_source_that_cannot_be_read_is_named(serve, mount):
     assert count_listed(server.url) == 2
 
 
-def test_a_file_that_is_slow_to_open_holds_up_nobody_else(serve, connect, save):
-    """Decompressing it takes far longer than any answer."""
-    server = serve(write_folder("in", {"quick.hry": TINY}), "--cache-dir", "cache")
+def test_a_file_that_is_slow_to_open_holds_up_nobody_else(serve, connect, spawn):
+    server = serve(write_folder("in", {"first.hry": TINY}))
     assert count_listed(server.url) == 1
-    zeros = wire.stream_pieces([wire.Tensor("uint8", [1 << 30], [1 << 30])])
-    run("zstd", "-q", wire.write_sparse("zeros", zeros), "-o", "in/slow.hry.zst")
-    write_folder("in", {"new.hry": TINY})
+    write_folder("in", {"slow.hry": TINY, "new.hry": TINY})
+    stall = "-P", Path("in/slow.hry").absolute(), "-e", "inject=pread64:delay_enter=100s"
+    tracer = spawn("strace", "-f", "-o", "log", *stall, "-p", str(server.pid), stderr=-1)
+    assert b"attached" in tracer.stderr.readline()
     slow, quick = connect(server), connect(server)
-    slow.send(peer.REQUEST, 1, peer.request("slow.hry.zst/none"))
-    wait_until(lambda: any("slow.hry" in path for path in open_files(server.pid)))
-    assert quick.get("new.hry/000000") == TINY
+    slow.send(peer.REQUEST, 1, peer.request("slow.hry/000000"))
+    wait_until(lambda: "pread64" in Path("log").read_text())
+    assert quick.get("new.hry/000000") == TINY and quick.get(".hurray/catalog/new.hry")
     assert not select.select([slow.socket], [], [], 0)[0]
+    tracer.kill()
+    assert b"".join(slow.receive_tensor()[1:3]) == TINY
 
 
 @pytest.mark.parametrize("point", ["in/mnt", "in/model/mnt"])

@@ -17,7 +17,7 @@ ITEM = wire.dense(noise(MIB))
 
 def last_words(server):
     server.terminate()
-    return server.stderr.read().decode().splitlines()
+    return server.communicate(timeout=60)[1].decode().splitlines()
 
 
 def test_refusals_errors_and_uploads_are_logged(serve, connect, small_disk):

@@ -1,6 +1,7 @@
 """put, get and rm."""
 
 import os
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -136,7 +137,7 @@ def test_a_put_is_on_the_disk_before_it_is_acknowledged(server, spawn, save):
     hurray("rm", server.url, "k")
     tracer.terminate()
     tracer.wait()
-    names = [line.split()[1][:5] for line in Path("log").read_text().splitlines()]
+    names = re.findall(r"(?m)^\d+ +(\w{5})", Path("log").read_text())
     for change in "renam", "unlin":
         assert names[names.index(change) + 1] == "fsync"
     assert names[names.index("renam") - 1] == "fsync"

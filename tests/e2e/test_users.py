@@ -134,6 +134,7 @@ def test_a_new_store_is_private(place, serve):
 
 def connect_as_other(port, **keywords):
     """The kernel gives a socket to the user who makes it."""
+    "".encode("idna")  # That user may be unable to import it.
     os.seteuid(NOBODY)
     try:
         return peer.Client(port, **keywords)
@@ -187,10 +188,13 @@ def test_a_connection_that_is_closed_already_is_not_roots(place, serve):
     """The kernel gives user 0 for a socket that has no process any more."""
     server = serve("--store", "store")
     os.kill(server.pid, signal.SIGSTOP)
-    hasty = connect_as_other(server.port, greet=False)
-    hasty.socket.sendall(peer.message(peer.CLIENT_HELLO, 1, peer.hello()))
-    hasty.socket.sendall(peer.put_messages(2, "k", TENSOR))
-    hasty.close()
-    os.kill(server.pid, signal.SIGCONT)
+    os.waitid(os.P_PID, server.pid, os.WSTOPPED)
+    try:
+        hasty = connect_as_other(server.port, greet=False)
+        hello = peer.message(peer.CLIENT_HELLO, 1, peer.hello())
+        hasty.socket.sendall(hello + peer.put_messages(2, "k", TENSOR))
+        hasty.close()
+    finally:
+        os.kill(server.pid, signal.SIGCONT)
     assert b"127.0.0.1: refused an upload of k" in server.stderr.readline()
     assert os.listdir("store") == []
