@@ -125,31 +125,33 @@ static const char *avoided_in(const struct local *local, int fd)
     return avoided + (*avoided == '/');
 }
 
-static bool still_leads_to(const struct local *local, const char *folder, const struct stat *listed)
+/* If not, what was found may have been moved out of reach or half deleted, and says nothing. */
+static bool still_leads_to(const struct local *local, const char *path, int found)
 {
-    struct stat now;
-    return fstatat(local->fd, or_top(folder), &now, 0) == 0 && now.st_dev == listed->st_dev &&
-           now.st_ino == listed->st_ino;
+    dev_t devices[2];
+    ino_t inodes[2];
+    return stat_without_waiting(local->fd, or_top(path), &devices[0], &inodes[0]) &&
+           stat_without_waiting(found, "", &devices[1], &inodes[1]) && devices[0] == devices[1] &&
+           inodes[0] == inodes[1];
 }
 
-static int list_once(struct place *place, const char *folder, struct place_listing *out,
-                     bool *was_replaced, struct error *err)
+static int list_found(struct place *place, const char *folder, int fd, struct place_listing *out,
+                      struct error *err)
 {
     const struct local *local = (struct local *)place;
-    AUTO(close) int owned = openat(local->fd, or_top(folder), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    const struct user *user = place->options.user;
+    AUTO(close) int copy = fcntl(fd, F_DUPFD_CLOEXEC, 0);
     struct stat status;
-    int fd = owned;
-    if (fd < 0 || fstat(fd, &status) != 0 ||
+    if (copy < 0 || fstat(fd, &status) != 0 ||
         (place->options.origins && (out->origin = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0))
         return fail_errno(err, "cannot list the folder");
     TRY(check_reach(local, folder, fd, &(bool){false}, err));
-    if (place->options.user && (user_check_read(place->options.user, fd, err) ||
-                                user_check_search(place->options.user, fd, err)))
+    if (user && (user_check_read(user, fd, err) || user_check_search(user, fd, err)))
         return -1;
-    AUTO(closedir) DIR *directory = fdopendir(fd);
+    AUTO(closedir) DIR *directory = fdopendir(copy);
     if (!directory)
         return fail_errno(err, "cannot list the folder");
-    owned = -1;
+    copy = -1;
     out->modified = status.st_mtime;
 
     const char *avoided = avoided_in(local, fd);
@@ -159,45 +161,54 @@ static int list_once(struct place *place, const char *folder, struct place_listi
             place_wants(place, folder, name, out))
             TRY(place_listing_add(out, examine(local, folder, fd, found, out->stamped), err));
     }
-    if (errno)
-        return fail_errno(err, "cannot list the folder");
-    *was_replaced = !still_leads_to(local, folder, &status);
-    return 0;
+    return errno ? fail_errno(err, "cannot list the folder") : 0;
 }
 
-/* A folder that was replaced meanwhile may have been half deleted too. */
 static int local_list(struct place *place, const char *folder, struct place_listing *out,
                       struct error *err)
 {
+    const struct local *local = (struct local *)place;
     for (int attempt = 0; attempt < MAX_REREADS; attempt++) {
-        bool was_replaced;
-        TRY(list_once(place, folder, out, &was_replaced, err));
-        if (!was_replaced)
-            return 0;
+        AUTO(close) int fd = openat(local->fd, or_top(folder), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (fd < 0)
+            return fail_errno(err, "cannot list the folder");
+        int result = list_found(place, folder, fd, out, err);
+        if (still_leads_to(local, folder, fd))
+            return result;
         place_listing_clear(out);
     }
     return fail_restless(err);
+}
+
+static int check_found(const struct local *local, const char *path, int found, bool *strays,
+                       struct error *err)
+{
+    const struct user *user = local->place.options.user;
+    struct stat status;
+    TRY(check_reach(local, path, found, strays, err));
+    if (fstat(found, &status) != 0)
+        return fail_errno(err, "cannot open");
+    if (!S_ISREG(status.st_mode))
+        return fail(err, S_ISDIR(status.st_mode) ? EISDIR : ENOENT, "this is not a regular file");
+    return user ? user_check_read(user, found, err) : 0;
 }
 
 /* Nothing is opened for reading until it is known to be a file that we may have. */
 static int local_open(struct place *place, const char *path, struct opened *out, struct error *err)
 {
     const struct local *local = (struct local *)place;
-    AUTO(close) int found = openat(local->fd, or_top(path), O_PATH | O_CLOEXEC);
-    const struct user *user = place->options.user;
-    struct stat status;
-    int fd;
-    if (found < 0)
-        return fail_errno(err, "cannot open");
-    TRY(check_reach(local, path, found, &out->strays, err));
-    if (fstat(found, &status) != 0)
-        return fail_errno(err, "cannot open");
-    if (!S_ISREG(status.st_mode))
-        return fail(err, S_ISDIR(status.st_mode) ? EISDIR : ENOENT, "this is not a regular file");
-    if (user)
-        TRY(user_check_read(user, found, err));
-    TRY(open_local(path_of_fd(found).text, &fd, err));
-    return opened_adopt(fd, FILE_ONE_OF_MANY, &place->options, out, err);
+    for (int attempt = 0, fd; attempt < MAX_REREADS; attempt++) {
+        AUTO(close) int found = openat(local->fd, or_top(path), O_PATH | O_CLOEXEC);
+        if (found < 0)
+            return fail_errno(err, "cannot open");
+        if (check_found(local, path, found, &out->strays, err) == 0) {
+            TRY(open_local(path_of_fd(found).text, &fd, err));
+            return opened_adopt(fd, FILE_ONE_OF_MANY, &place->options, out, err);
+        }
+        if (err->code == EISDIR || still_leads_to(local, path, found))
+            return -1;
+    }
+    return fail_restless(err);
 }
 
 static void local_close(struct place *place)

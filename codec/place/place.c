@@ -60,7 +60,7 @@ void place_listing_clear(struct place_listing *listing)
 
 int fail_restless(struct error *err)
 {
-    return fail(err, ESTALE, "the folder is being replaced faster than it can be read");
+    return fail(err, ESTALE, "it is being replaced faster than it can be read");
 }
 
 int path_join(char path[PATH_MAX], const char *folder, const char *name, struct error *err)

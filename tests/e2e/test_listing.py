@@ -193,7 +193,7 @@ def test_beyond_the_bound_large_files_come_first_and_the_rest_give_errors(serve,
         (mounted / "9.hry/000000.bin").read_bytes()
 
 
-def test_a_model_that_is_replaced_and_deleted_is_in_every_listing(serve, connect):
+def test_a_model_that_is_replaced_and_deleted_never_just_drops_out(serve, connect):
     def version(number):
         return model_of(b"%c" % number, 10) | {f"sub{number % 2}/{n}": b"" for n in range(30)}
 
@@ -208,7 +208,8 @@ def test_a_model_that_is_replaced_and_deleted_is_in_every_listing(serve, connect
     with ThreadPoolExecutor(1) as pool:
         replacing = pool.submit(replace)
         while not replacing.done():
-            assert client.get(".hurray/catalog").count(b"hurrayfs:file/sub") == 30
+            catalog = client.get(".hurray/catalog")
+            assert catalog.count(b"hurrayfs:file/sub") == 30 or b"replaced faster" in catalog
         replacing.result()
 
 
