@@ -72,7 +72,7 @@ static uid_t owner_by_netlink(const union address *peer, const union address *ow
 
 static void put_as_in_table(const union address *address, struct bytes *out)
 {
-    __be32 host[4];
+    __be32 host[4] = {0};
     __be16 port;
     put_end(address, &port, host);
     for (size_t i = 0; i < (address->any.sa_family == AF_INET ? 1 : COUNT_OF(host)); i++)
