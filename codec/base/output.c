@@ -71,7 +71,8 @@ int output_commit(struct output *output, bool durable, struct error *err)
                    AT_SYMLINK_FOLLOW) != 0)
             return fail_errno(err, "cannot create %s", output->path);
     }
-    if (rename(output->temporary, output->path) != 0)
+    /* A reader who saw the writer leave could not tell that it had not written; see pin.h. */
+    if (close(take_fd(&output->fd)) != 0 || rename(output->temporary, output->path) != 0)
         return fail_errno(err, "cannot create %s", output->path);
     output->temporary[0] = '\0';
     return durable ? sync_folder_of(output->path, err) : 0;

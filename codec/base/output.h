@@ -19,8 +19,9 @@ struct output {
 
 /* "-" is standard output. A file that is replaced passes on its mode. */
 int output_open(struct output *output, const char *path, unsigned mode, struct error *err);
-/* Gives the file its name. If `durable`, both are on the disk when this returns; data that
- * replaces a file always is, so that a power cut cannot lose both versions. */
+/* Closes the file and gives it its name; close any copy of `fd` before. If `durable`, both are on
+ * the disk when this returns; data that replaces a file always is, so that a power cut cannot lose
+ * both versions. */
 int output_commit(struct output *output, bool durable, struct error *err);
 /* Discards whatever was not committed. */
 void output_close(struct output *output);

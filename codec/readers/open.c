@@ -27,16 +27,12 @@ int opened_adopt(int fd, enum file_role role, const struct open_options *options
 {
     AUTO(close) int owned = fd;
     struct stat status;
-    if (fstat(fd, &status) != 0 ||
-        (options->origins && (out->origin = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0))
+    if (options->origins && (out->origin = fcntl(fd, F_DUPFD_CLOEXEC, 0)) < 0)
         return fail_errno(err, "cannot examine the source");
+    TRY(file_source_examine(take_fd(&owned), role, options->watch, &status, &out->source, err));
     out->modified = status.st_mtime;
     out->stamp = stamp_of_file(&status);
-    TRY(version_of(&status, &out->version, err));
-    TRY(file_source_adopt(take_fd(&owned), role, &out->source, err));
-    if (options->watch)
-        file_source_watch(out->source);
-    return 0;
+    return version_of(&status, &out->version, err);
 }
 
 int opened_reader(const struct opened *file, const struct file_reader **out, struct error *err)

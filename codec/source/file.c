@@ -115,37 +115,40 @@ static bool may_stay_open(enum file_role role)
            (getrlimit(RLIMIT_NOFILE, &limit) == 0 && open_of_many < limit.rlim_cur / 4);
 }
 
-int file_source_adopt(int fd, enum file_role role, struct source **out, struct error *err)
+int file_source_examine(int fd, enum file_role role, bool watched, struct stat *status,
+                        struct source **out, struct error *err)
 {
     AUTO(close) int owned = fd;
-    struct stat status;
+    AUTO(source_close) struct source *source = NULL;
     char path[PATH_MAX];
     bool stays_open = may_stay_open(role);
-    if (fstat(fd, &status) != 0 || (!stays_open && !real_path_of_fd(fd, path)))
+    if (!stays_open && !real_path_of_fd(fd, path))
         return fail_errno(err, "cannot examine the source");
     size_t path_size = stays_open ? 0 : strlen(path) + 1;
     struct file_source *file = allocate_zeroed(1, sizeof *file + path_size);
     if (!file)
         return fail_memory(err);
-    source_init(&file->source,
+    source = &file->source;
+    source_init(source,
                 role == FILE_PRIVATE ? &private_ops
                 : stays_open         ? &pinned_ops
                                      : &closed_ops,
-                (uint64_t)status.st_size);
-    file->source.overread = 2 * KIB; /* Less than the page between two small tensors. */
+                0);
+    source->overread = 2 * KIB; /* Less than the page between two small tensors. */
     file->role = role;
     file->fd = stays_open ? take_fd(&owned) : -1;
     open_of_many += role == FILE_ONE_OF_MANY && stays_open;
-    pin_init(&file->pin, &status);
     memcpy(file->path, path, path_size);
-    *out = &file->source;
+    TRY(pin_init(&file->pin, fd, watched && source->ops == &pinned_ops, status, err));
+    source->size = file->pin.size;
+    *out = TAKE(source);
     return 0;
 }
 
-void file_source_watch(struct source *source)
+int file_source_adopt(int fd, enum file_role role, struct source **out, struct error *err)
 {
-    if (source->ops == &pinned_ops)
-        pin_watch(&file_of(source)->pin, file_of(source)->fd);
+    struct stat status;
+    return file_source_examine(fd, role, false, &status, out, err);
 }
 
 /* The kernel drops only whole large pages, and none that are in use: so in steps, and with a lag.

@@ -1,6 +1,8 @@
 /* Sources that are local files. */
 #pragma once
 
+#include <sys/stat.h>
+
 #include "codec/source/source.h"
 
 enum file_role {
@@ -13,8 +15,9 @@ enum file_role {
 
 /* Takes over `fd`, also on failure. */
 int file_source_adopt(int fd, enum file_role role, struct source **out, struct error *err);
-/* Lets a pinned file outlast `touch` and `chmod`. Call it before the source is shared. */
-void file_source_watch(struct source *source);
+/* The same, and gives the state that is pinned. A `watched` file outlasts `touch` and `chmod`. */
+int file_source_examine(int fd, enum file_role role, bool watched, struct stat *status,
+                        struct source **out, struct error *err);
 
 /* For a long read whose bytes are cached elsewhere: drops the file's pages some way before this
  * range. Does nothing if the source is not a local file. */

@@ -14,27 +14,32 @@ static void remember(struct pin *pin, const struct stat *status)
     pin->links = status->st_nlink;
 }
 
-void pin_init(struct pin *pin, const struct stat *status)
+static void begin_watching(struct pin *pin, int fd)
 {
-    *pin = (struct pin){
-        .device = status->st_dev, .inode = status->st_ino, .size = (uint64_t)status->st_size};
-    pthread_mutex_init(&pin->mutex, NULL);
-    remember(pin, status);
-}
-
-void pin_watch(struct pin *pin, int fd)
-{
-    struct error ignored; /* The next check says the same. */
     /* A store to a mapped page moves the times only if the page was clean. */
     if (file_has_writer(fd))
         fdatasync(fd);
-    struct watch *watch = watch_begin(fd);
-    if (!watch)
+    pin->watch = watch_begin(fd);
+    if (!pin->watch)
         return;
-    pin->seen = watch_read(watch);
-    pin_check(pin, fd, &ignored); /* No event explains what happened before the watch. */
-    pin->watch = watch;
+    pin->seen = watch_read(pin->watch);
     pin->local = file_is_local(fd);
+}
+
+/* The watch comes first, since no event explains what happened before it. */
+int pin_init(struct pin *pin, int fd, bool watched, struct stat *status, struct error *err)
+{
+    *pin = (struct pin){0};
+    pthread_mutex_init(&pin->mutex, NULL);
+    if (watched)
+        begin_watching(pin, fd);
+    if (fstat(fd, status) != 0)
+        return fail_errno(err, "cannot examine the source");
+    pin->device = status->st_dev;
+    pin->inode = status->st_ino;
+    pin->size = (uint64_t)status->st_size;
+    remember(pin, status);
+    return 0;
 }
 
 void pin_free(struct pin *pin)

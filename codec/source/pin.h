@@ -21,11 +21,10 @@ struct pin {
     bool written, attributes_set, writer_left, events_lost;
 };
 
-/* A new pin accepts only that a link is made or removed. */
-void pin_init(struct pin *pin, const struct stat *status);
-/* Makes it accept new times, modes, owners and names too. That takes one of the user's inotify
- * watches; if there is none left, the pin stays as it is. */
-void pin_watch(struct pin *pin, int fd);
+/* Pins the state that `status` gets. Any pin accepts that a link is made or removed, and a
+ * `watched` one new times, modes, owners and names too, unless the user has no inotify watch left.
+ * Free it after a failure too. */
+int pin_init(struct pin *pin, int fd, bool watched, struct stat *status, struct error *err);
 void pin_free(struct pin *pin);
 
 /* Call it after reading: what was read is old if it succeeds. Fails with EIO if the file has

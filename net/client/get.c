@@ -99,5 +99,6 @@ int peer_get(struct peer *peer, struct request request, const char *path, struct
     else if (scratch >= 0)
         TRY(source_pour(item->source, item->source->size, 0,
                         &(struct consumer){.take = write_piece, .context = &output}, err));
+    volume_close(TAKE(item));
     return output_commit(&output, false, err);
 }

@@ -31,13 +31,18 @@ int upload_new(struct store *store, struct span announced, struct upload **out, 
     return 0;
 }
 
+static void stop_reading(struct upload *upload)
+{
+    builder_free(TAKE(upload->builder));
+    volume_close(TAKE(upload->volume));
+    source_close(TAKE(upload->file));
+}
+
 void upload_free(struct upload *upload)
 {
     if (!upload)
         return;
-    builder_free(upload->builder);
-    volume_close(upload->volume);
-    source_close(upload->file);
+    stop_reading(upload);
     store_draft_close(&upload->draft);
     bytes_free(&upload->announced);
     free(upload);
@@ -90,5 +95,6 @@ int upload_end_tensor(struct upload *upload, bool *published, struct error *err)
     if (!upload->builder)
         TRY(read_container(upload, err));
     TRY(volume_verify(upload->volume, &(struct verification){0}, err));
+    stop_reading(upload);
     return store_draft_publish(&upload->draft, err);
 }

@@ -1,5 +1,6 @@
 """put, get and rm."""
 
+import fcntl
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ import pytest
 
 from tests.support import peer, wire
 from tests.support.folders import PLAIN, buffers_under, check_view, model_of, weights, write_folder
-from tests.support.harness import HURRAY, MIB, check_file, hurray, noise, refusal, run
+from tests.support.harness import HURRAY, MIB, check_file, hurray, noise, refusal, run, wait_until
 from tests.support.peer import refused
 from tests.support.proxy import Proxy
 
@@ -143,6 +144,27 @@ def test_a_put_is_on_the_disk_before_it_is_acknowledged(server, spawn, save):
     assert names[names.index("renam") - 1] == "fsync"
 
 
+@pytest.mark.parametrize("command", ["put", "pack", "get"])
+def test_a_file_has_no_writer_once_it_has_its_name(command, server, spawn, save):
+    """A reader would take the late close, and the next replacement, for a write in place."""
+    source = save(wire.stream([ONE]))
+    hurray("put", server.url, "old", source)
+    renames = "rename,renameat,renameat2"
+    pause = ["strace", "-f", "-o", "log", "-e", renames, "-e", f"inject={renames}:delay_exit=1s"]
+    if command == "put":
+        assert b"attached" in spawn(*pause, "-p", str(server.pid), stderr=-1).stderr.readline()
+        writer = spawn(HURRAY, "put", server.url, "new", source)
+    else:
+        what = [source] if command == "pack" else [server.url, "old"]
+        unchecked = os.environ | {"LSAN_OPTIONS": "detect_leaks=0"}  # It cannot while traced.
+        writer = spawn(*pause, HURRAY, command, *what, "-o", "store/new.hry", env=unchecked)
+    wait_until(Path("store/new.hry").exists)
+    with open("store/new.hry") as file:
+        fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)  # Fails if there is a writer.
+        assert fcntl.fcntl(file, fcntl.F_GETLEASE) == fcntl.F_RDLCK
+    assert writer.wait(60) == 0
+
+
 def test_a_key_with_a_nul(server, connect, mount):
     connect(server).put("a\0b", ONE)
     assert buffers_under(mount(server.url).path) == {"a%00b": b"\1"}
@@ -171,13 +193,11 @@ def test_clients_put_remove_and_get_at_once(server, connect):
             hurray("put", server.url, version, version)
             hurray("rm", server.url, version)
 
-    with ThreadPoolExecutor(8) as pool:
-        pool.submit(server.stderr.read)
+    with ThreadPoolExecutor(6) as pool:
         work = [pool.submit(plain_client, n) for n in range(4)]
         work += [pool.submit(our_client, version) for version in "AB"]
-        outcomes = [future.exception() for future in work]
-        server.terminate()
-    assert outcomes == [None] * 6 and server.wait(60) == 0
+    for future in work:
+        future.result()
     assert set(os.listdir("store")) <= {"item.hry", "model.hry"}
 
 
