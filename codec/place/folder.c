@@ -1,5 +1,7 @@
 #include "codec/place/folder.h"
 
+#include <stdio.h>
+
 #include "codec/place/shards.h"
 #include "codec/place/survey.h"
 #include "codec/place/weights.h"
@@ -34,8 +36,9 @@ struct composition {
     struct span open;  /* The path of the folder that the builder is in. */
     struct bytes pending, parts;
     struct bytes versions;
-    bool is_mixed;     /* A file is not the one that the survey found. */
-    bool lacks_a_file; /* One that it found could not be opened. */
+    struct bytes absences; /* Why files were not found, as strings. */
+    bool is_mixed;         /* A file is not the one that the survey found. */
+    bool lacks_a_file;     /* One that it found could not be opened. */
 };
 
 static void member_free(struct member *member)
@@ -56,6 +59,7 @@ static void composition_free(struct composition *c)
     bytes_free(&c->pending);
     bytes_free(&c->parts);
     bytes_free(&c->versions);
+    bytes_free(&c->absences);
     weights_free(&c->weights);
     builder_free(c->builder);
     volume_close(c->volume);
@@ -254,7 +258,8 @@ static int add_file(struct composition *c, const struct place_entry *entry, stru
     if (!number && member_open(c, path, &other, err) != 0) {
         note_version(&c->versions, path, &OPENED_NONE);
         c->lacks_a_file = true;
-        return err->code == ENOENT ? pass_over(&c->place->options.witness, err) : -1;
+        bytes_put(&c->absences, span_at(err->text, strlen(err->text) + 1));
+        return err->code == ENOENT ? 0 : -1;
     }
     struct member *member =
         number ? LIST_ITEMS(struct member *, &c->main)[json_integer_value(number)] : other;
@@ -306,8 +311,23 @@ static int check_whole(const struct weights *weights, const struct place_listing
     return shards_check(present, weights->map ? weights->files : NULL, err);
 }
 
+/* Only at the end is it known that they are not just gone with an earlier version of the folder. */
+static int tell_absences(const struct composition *c, struct error *err)
+{
+    const char *text = "";
+    TRY(bytes_check(&c->absences, err));
+    for (size_t at = 0; at < c->absences.size; at += strlen(text) + 1) {
+        text = (const char *)c->absences.data + at;
+        err->code = ENOENT;
+        snprintf(err->text, sizeof err->text, "%s", text);
+        TRY(pass_over(&c->place->options.witness, err));
+    }
+    return 0;
+}
+
 static int finish(struct composition *c, struct volume **out, struct error *err)
 {
+    TRY(tell_absences(c, err));
     TRY(bytes_check(&c->versions, err));
     TRY(fingerprint(bytes_span(&c->versions), &c->volume->version, err));
     *out = TAKE(c->volume);

@@ -112,9 +112,8 @@ def serve(spawn):
         def start(*arguments, port=None, scheme="hurray", listen=None, **keywords):
             port = port or stack.enter_context(reserve_port()).getsockname()[1]
             listen = listen or f"{scheme}://127.0.0.1:{port}"
-            server = spawn(
-                HURRAY, "serve", *arguments, "--listen", listen, stderr=subprocess.PIPE, **keywords
-            )
+            log = {"stderr": subprocess.PIPE, "pipesize": 1 << 20}  # Most tests never read it.
+            server = spawn(HURRAY, "serve", *arguments, "--listen", listen, **log, **keywords)
             stack.callback(stop, server)
             said = server.stderr.readline().decode()
             assert re.search(r"listening on (.*)", said), said

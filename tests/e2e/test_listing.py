@@ -198,7 +198,8 @@ def test_a_model_that_is_replaced_and_deleted_never_just_drops_out(serve, connec
         return model_of(b"%c" % number, 10) | {f"sub{number % 2}/{n}": b"" for n in range(30)}
 
     write_folder("in/model", version(0))
-    client = connect(serve("in"))
+    server = serve("in")
+    client = connect(server)
 
     def replace():
         for number in range(1, 100):
@@ -211,6 +212,8 @@ def test_a_model_that_is_replaced_and_deleted_never_just_drops_out(serve, connec
             catalog = client.get(".hurray/catalog")
             assert catalog.count(b"hurrayfs:file/sub") == 30 or b"replaced faster" in catalog
         replacing.result()
+    server.terminate()
+    assert b"No such file" not in server.stderr.read()
 
 
 def test_a_model_that_is_swapped_while_it_is_opened_is_one_version(serve, spawn):
