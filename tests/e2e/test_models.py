@@ -1,5 +1,6 @@
 """Real models, with the libraries that load them."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ import safetensors.numpy
 from tests.support import wire
 from tests.support.docs import examples, needs_models, run_example
 from tests.support.folders import check_view
-from tests.support.harness import hurray
+from tests.support.harness import hurray, wait_until
 
 pytestmark = [pytest.mark.models, pytest.mark.timeout(900)]
 
@@ -122,6 +123,20 @@ def test_each_loader_gets_the_same_outputs(make, folders, mount):
         view = mount(source) / ".views/safetensors"
         check_view(folder, view)
         assert np.array_equal(outputs(str(view)), wanted)
+
+
+def test_a_loader_keeps_its_version_through_an_open_folder(folders, serve, mount):
+    folder, outputs = sharded_transformer(folders)
+    url = serve("--store", "store").url
+    hurray("put", url, "bert", folder)
+    view = mount(url, "follow") / "bert/.views/safetensors"
+    held = os.open(view, os.O_RDONLY)
+    try:
+        hurray("put", url, "bert", folders[1])
+        wait_until((view / "model.safetensors").exists)
+        assert np.array_equal(outputs(f"/proc/self/fd/{held}"), outputs(folder))
+    finally:
+        os.close(held)
 
 
 def test_every_tensor_of_gpt2(folders, mount):

@@ -152,17 +152,20 @@ def test_a_file_has_no_writer_once_it_has_its_name(command, server, spawn, save)
     renames = "rename,renameat,renameat2"
     pause = ["strace", "-f", "-o", "log", "-e", renames, "-e", f"inject={renames}:delay_exit=1s"]
     if command == "put":
-        assert b"attached" in spawn(*pause, "-p", str(server.pid), stderr=-1).stderr.readline()
+        tracer = spawn(*pause, "-p", str(server.pid), stderr=-1)
+        assert b"attached" in tracer.stderr.readline()
         writer = spawn(HURRAY, "put", server.url, "new", source)
     else:
         what = [source] if command == "pack" else [server.url, "old"]
         unchecked = os.environ | {"LSAN_OPTIONS": "detect_leaks=0"}  # It cannot while traced.
-        writer = spawn(*pause, HURRAY, command, *what, "-o", "store/new.hry", env=unchecked)
+        tracer = writer = spawn(*pause, HURRAY, command, *what, "-o", "store/new.hry", env=unchecked)
     wait_until(Path("store/new.hry").exists)
     with open("store/new.hry") as file:
         fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)  # Fails if there is a writer.
         assert fcntl.fcntl(file, fcntl.F_GETLEASE) == fcntl.F_RDLCK
     assert writer.wait(60) == 0
+    tracer.terminate()
+    tracer.wait()
 
 
 def test_a_key_with_a_nul(server, connect, mount):
