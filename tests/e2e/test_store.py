@@ -158,7 +158,9 @@ def test_a_file_has_no_writer_once_it_has_its_name(command, server, spawn, save)
     else:
         what = [source] if command == "pack" else [server.url, "old"]
         unchecked = os.environ | {"LSAN_OPTIONS": "detect_leaks=0"}  # It cannot while traced.
-        tracer = writer = spawn(*pause, HURRAY, command, *what, "-o", "store/new.hry", env=unchecked)
+        tracer = writer = spawn(
+            *pause, HURRAY, command, *what, "-o", "store/new.hry", env=unchecked
+        )
     wait_until(Path("store/new.hry").exists)
     with open("store/new.hry") as file:
         fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)  # Fails if there is a writer.
