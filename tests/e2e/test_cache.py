@@ -165,11 +165,16 @@ def test_a_full_disk_costs_no_download(filled, origin, mount, big, content, smal
 
     if filled == "before":
         fill()
-    mounted = mount(origin.url, f"cache_dir={small_disk}", "cache_size=1G")
+    options = f"cache_dir={small_disk}", "cache_size=1G"
+    mounted = mount(origin.url, *options, "io=splice")
     if filled == "after":
         fill()
-    check_file(mounted / "big.bin", big.buffers[0])
+    # Through the page cache, a page may be reclaimed and asked for again, or come out of turn.
+    assert (
+        run("dd", f"if={mounted.path}/big.bin", "iflag=direct", "bs=256K").stdout == big.buffers[0]
+    )
     assert origin.sent() < len(content) + MIB // 2
+    check_file(mount(origin.url, *options) / "big.bin", big.buffers[0])
     wait_until(lambda: mounted.status()["cache"]["write_failures"])
     assert "cache_dir" in refusal(HURRAY, "cache", "fetch", origin.url, "--cache-dir", small_disk)
 
