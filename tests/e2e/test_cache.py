@@ -21,6 +21,7 @@ from tests.support.harness import (
     hurray,
     noise,
     read_at,
+    read_mapped,
     refusal,
     run,
     wait_until,
@@ -69,6 +70,10 @@ def flip(path, offset=MIB + 5000):
     with open(path, "r+b") as file:
         (byte,) = os.pread(file.fileno(), 1, offset)
         os.pwrite(file.fileno(), bytes([byte ^ 1]), offset)
+
+
+def test_a_mapping_downloads_what_was_never_read(origin, mount, big):
+    assert read_mapped(mount(origin.url) / "big.bin") == big.buffers[0]
 
 
 def test_mounts_download_once_together_and_in_turn(origin, mount, big, content):

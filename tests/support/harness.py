@@ -214,12 +214,19 @@ class Mount:
             self.wait_for_exit()
 
 
+def read_mapped(path, flags=mmap.MAP_SHARED):
+    """Copies without the GIL: a page fault may wait for a server that is one of our threads."""
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ) as mapped:
+        copy = ctypes.create_string_buffer(len(mapped))
+        ctypes.memmove(copy, np.frombuffer(mapped, np.uint8).ctypes.data, len(mapped))
+        return copy.raw
+
+
 def check_file(path, content):
     assert path.read_bytes() == content, path
     assert path.stat().st_blocks * 512 >= len(content)
     for flags in [mmap.MAP_SHARED, mmap.MAP_PRIVATE] if content else []:
-        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ) as mapped:
-            assert mapped[:] == content, path
+        assert read_mapped(path, flags) == content, path
 
 
 def stem_of(item, position):
