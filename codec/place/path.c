@@ -57,17 +57,30 @@ int place_read(struct place *place, struct volume *before, struct volume **out, 
     return 0;
 }
 
+bool may_name_set(const char *name)
+{
+    return may_be_index(name);
+}
+
+int place_read_file(struct place *place, const char *name, struct volume **out, struct error *err)
+{
+    AUTO_OPENED struct opened file = OPENED_NONE;
+    if (may_be_index(name) && !place_holds_tensors(place, name))
+        return sharded_set_read(place, name, out, err);
+    TRY(place_open(place, name, &file, err));
+    return volume_read(&file, span_of(name), &place->options, out, err);
+}
+
 static int open_file(const char *path, const char *name, bool is_regular,
                      const struct open_options *options, struct volume **out, struct error *err)
 {
     AUTO(place_close) struct place *place = NULL;
     char folder[PATH_MAX];
     int fd;
-    if (is_regular && may_be_index(name) && !options->follow) {
+    if (is_regular && may_name_set(name) && !options->follow) {
         TRY(path_format(folder, err, "%.*s", (int)(name - path), path));
         TRY(local_place_open(folder, REACH_ANYWHERE, options, &place, err));
-        if (!place_holds_tensors(place, name))
-            return sharded_set_read(place, name, out, err);
+        return place_read_file(place, name, out, err);
     }
     TRY(open_local(path, &fd, err));
     return volume_open_fd(fd, span_of(name), options, out, err);

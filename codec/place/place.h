@@ -44,6 +44,7 @@ struct place {
     const struct place_ops *ops;
     atomic_uint owners;
     struct open_options options; /* What they point to must outlive the place. */
+    unsigned concurrency;        /* Files that are worth opening and reading at once; 0 is 1. */
 };
 
 /* Adds an owner, and returns the place. Each owner closes it, and the last one frees it. */
