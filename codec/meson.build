@@ -62,6 +62,7 @@ codec_lib = static_library(
         'place/directory.c',
         'place/folder.c',
         'place/local.c',
+        'place/member.c',
         'place/mounts.c',
         'place/path.c',
         'place/place.c',

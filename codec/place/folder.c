@@ -2,22 +2,13 @@
 
 #include <stdio.h>
 
+#include "codec/place/member.h"
 #include "codec/place/shards.h"
 #include "codec/place/survey.h"
 #include "codec/place/weights.h"
-#include "codec/volume/graft.h"
-#include "codec/volume/kept.h"
 #include "codec/volume/kv.h"
 
 enum { MAX_ENTRIES = 1 << 22 };
-
-struct member {
-    const char *path; /* From the folder. */
-    struct opened file;
-    const struct file_reader *reader;
-    struct volume *volume; /* NULL if it holds no tensors. */
-    struct graft graft;
-};
 
 /* A file can only be kept once its items have been published, which those in a folder are not. */
 struct pending {
@@ -26,8 +17,7 @@ struct pending {
 };
 
 struct composition {
-    struct place *place;
-    const char *folder;
+    struct members members;
     bool is_model;
     struct volume *volume;
     struct builder *builder;
@@ -41,21 +31,12 @@ struct composition {
     bool lacks_a_file;     /* One that it found could not be opened. */
 };
 
-static void member_free(struct member *member)
-{
-    graft_free(&member->graft);
-    volume_close(member->volume);
-    opened_free(&member->file);
-    free(member);
-}
-
-DEFINE_AUTO(member_free)
-
 static void composition_free(struct composition *c)
 {
     LIST_EACH(struct member *, member, &c->main)
         member_free(*member);
     bytes_free(&c->main);
+    members_free(&c->members);
     bytes_free(&c->pending);
     bytes_free(&c->parts);
     bytes_free(&c->versions);
@@ -67,30 +48,9 @@ static void composition_free(struct composition *c)
 
 #define AUTO_COMPOSITION __attribute__((cleanup(composition_free)))
 
-static int open_file(struct place *place, const char *folder, const char *name, struct opened *out,
-                     struct error *err)
+static int member_graft(const struct composition *c, struct member *member, struct error *err)
 {
-    char path[PATH_MAX];
-    TRY(path_join(path, folder, name, err));
-    return place_open(place, path, out, err);
-}
-
-static int member_open(const struct composition *c, const char *path, struct member **out,
-                       struct error *err)
-{
-    NEW(*out, 1, err);
-    **out = (struct member){.path = path, .file = OPENED_NONE};
-    return open_file(c->place, c->folder, path, &(*out)->file, err);
-}
-
-static int member_read(const struct composition *c, struct member *member, struct error *err)
-{
-    struct span name = span_of(path_basename(member->path));
-    const struct file_reader *named = reader_of_name(name);
-    REQUIRE(member->file.source->size || (named && named->recognise(span_of(""))), err,
-            "the file is empty");
-    TRY(opened_reader(&member->file, &member->reader, err));
-    TRY(volume_read(&member->file, name, &c->place->options, &member->volume, err));
+    TRY(member_read(&c->members, member, err));
     return graft_begin(&member->graft, c->builder, member->volume, err);
 }
 
@@ -100,7 +60,7 @@ static int member_try(const struct composition *c, struct member *member, struct
     const struct file_reader *named = reader_of_name(span_of(member->path));
     if (c->is_model && !(named && named->is_weights))
         return 0;
-    if (member_read(c, member, err) == 0 || (!named && err->code == EBADMSG))
+    if (member_graft(c, member, err) == 0 || (!named && err->code == EBADMSG))
         return 0;
     return fail_within(err, "%s", member->path);
 }
@@ -124,10 +84,10 @@ static int add_main_file(struct composition *c, const char *path, struct kv_list
                          struct error *err)
 {
     AUTO(member_free) struct member *owned = NULL;
-    if (member_open(c, path, &owned, err) != 0)
+    if (member_open(&c->members, path, &owned, err) != 0)
         return err->code == ENOENT ? fail_missing(&c->weights, path, err) : -1;
     struct member *member = owned;
-    if (member_read(c, member, err) != 0)
+    if (member_graft(c, member, err) != 0)
         return fail_within(err, "%s", path);
     bytes_put(&c->main, span_at(&member, sizeof(struct member *)));
     TRY(bytes_check(&c->main, err));
@@ -196,24 +156,6 @@ static int add_other_tensors(struct composition *c, struct member *member, const
     return 0;
 }
 
-/* A buffer that had to be decoded or converted is not in the file as it is. */
-static void list_parts(const struct member *member, struct bytes *parts)
-{
-    const struct volume *volume = member->volume;
-    for (uint32_t index = 0; index < volume->count; index++) {
-        const struct item *item = volume_item(volume, index);
-        struct part part = {.item = member->graft.copies[index]};
-        if (!item->buffer_count && !(item->flags & ITEM_FOLDER))
-            LIST_ADD(parts, part);
-        for (; part.buffer < item->buffer_count; part.buffer++) {
-            struct slice buffer = volume_buffer(volume, item, part.buffer);
-            part.stored = buffer.size && buffer.source == member->file.source;
-            part.offset = part.stored ? buffer.offset : 0;
-            LIST_ADD(parts, part);
-        }
-    }
-}
-
 static int keep_later(struct composition *c, struct kept file, size_t first_part, struct error *err)
 {
     struct pending pending = {file, first_part};
@@ -230,7 +172,7 @@ static int keep_file(struct composition *c, const struct member *member, const c
     struct kept file = {span_of(path), KEPT_FILE, .bytes = {0, source->size}, .whole = true};
     size_t first_part = LIST_COUNT(struct part, &c->parts);
     if (member->volume)
-        list_parts(member, &c->parts);
+        member_list_parts(member, &c->parts);
     else
         TRY(volume_add_origin(c->volume, member->file.origin, err));
     if (member->file.modified > c->volume->modified)
@@ -255,7 +197,7 @@ static int add_file(struct composition *c, const struct place_entry *entry, stru
     const char *path = entry->name;
     AUTO(member_free) struct member *other = NULL;
     const json_t *number = json_object_get(c->weights.files, path);
-    if (!number && member_open(c, path, &other, err) != 0) {
+    if (!number && member_open(&c->members, path, &other, err) != 0) {
         note_version(&c->versions, path, &OPENED_NONE);
         c->lacks_a_file = true;
         bytes_put(&c->absences, span_at(err->text, strlen(err->text) + 1));
@@ -268,7 +210,7 @@ static int add_file(struct composition *c, const struct place_entry *entry, stru
     if (other)
         TRY(member_try(c, other, err));
     if (!member->volume && member->file.strays)
-        return place_pass_over(c->place, path, "this link leads out of its folder", err);
+        return place_pass_over(c->members.place, path, "this link leads out of its folder", err);
     if (member->volume && add_other_tensors(c, member, path, err) != 0)
         return fail_within(err, "%s", path);
     return keep_file(c, member, path, err);
@@ -282,7 +224,7 @@ static int add_entries(struct composition *c, const struct place_listing *survey
             continue;
         }
         note_version(&c->versions, entry->name, &OPENED_NONE);
-        TRY(entry->flaw ? place_pass_over(c->place, entry->name, entry->flaw, err)
+        TRY(entry->flaw ? place_pass_over(c->members.place, entry->name, entry->flaw, err)
                         : keep_later(c, (struct kept){span_of(entry->name), .kind = KEPT_FOLDER},
                                      LIST_COUNT(struct part, &c->parts), err));
     }
@@ -320,7 +262,7 @@ static int tell_absences(const struct composition *c, struct error *err)
         text = (const char *)c->absences.data + at;
         err->code = ENOENT;
         snprintf(err->text, sizeof err->text, "%s", text);
-        TRY(pass_over(&c->place->options.witness, err));
+        TRY(pass_over(&c->members.place->options.witness, err));
     }
     return 0;
 }
@@ -334,16 +276,29 @@ static int finish(struct composition *c, struct volume **out, struct error *err)
     return 0;
 }
 
+static int read_weights_ahead(struct composition *c, const struct place_listing *survey,
+                              struct error *err)
+{
+    AUTO(json_decref) json_t *paths = NULL;
+    LIST_EACH(const struct place_entry, entry, &survey->entries)
+        if (!entry->flaw && entry_is_weights(entry))
+            TRY(json_put_name(&paths, entry->name, json_true(), err));
+    return members_read_ahead(&c->members, paths, err);
+}
+
 static int compose(struct composition *c, struct place_listing *survey, struct error *err)
 {
+    struct place *place = c->members.place;
+    const char *folder = c->members.folder;
     AUTO_PLACE_LISTING struct place_listing top = PLACE_LISTING_NONE;
-    TRY(place_survey(c->place, c->folder, MAX_ENTRIES, survey, err));
-    TRY(place_list(c->place, c->folder, &top, err));
-    c->is_model = is_model_folder(c->place, c->folder, &top);
+    TRY(place_survey(place, folder, MAX_ENTRIES, survey, err));
+    TRY(place_list(place, folder, &top, err));
+    c->is_model = is_model_folder(place, folder, &top);
     TRY(builder_new_volume((struct read_rules){0}, &c->volume, &c->builder, err));
     TRY(volume_add_origin(c->volume, top.origin, err));
-    TRY(weights_choose(c->place, c->folder, &top, &c->weights, err));
+    TRY(weights_choose(place, folder, &top, &c->weights, err));
     TRY(check_whole(&c->weights, survey, err));
+    TRY(read_weights_ahead(c, survey, err));
     TRY(add_main_weights(c, err));
     TRY(add_entries(c, survey, err));
     c->volume->format = FORMAT_FOLDER;
@@ -374,7 +329,8 @@ static bool was_replaced(const struct composition *c, const struct place_listing
 {
     AUTO_PLACE_LISTING struct place_listing again = PLACE_LISTING_NONE;
     struct error ignored;
-    if (c->is_mixed || place_survey(c->place, c->folder, MAX_ENTRIES, &again, &ignored) != 0)
+    if (c->is_mixed ||
+        place_survey(c->members.place, c->members.folder, MAX_ENTRIES, &again, &ignored) != 0)
         return c->is_mixed || !failed;
     return failed || c->lacks_a_file
                ? listing_stamp(&again).identity != listing_stamp(survey).identity
@@ -385,7 +341,7 @@ int folder_read(struct place *place, const char *folder, struct volume **out, st
 {
     for (int attempt = 0; attempt < MAX_REREADS; attempt++) {
         AUTO_PLACE_LISTING struct place_listing survey = PLACE_LISTING_NONE;
-        AUTO_COMPOSITION struct composition c = {place, .folder = folder};
+        AUTO_COMPOSITION struct composition c = {.members = {place, .folder = folder}};
         bool failed = compose(&c, &survey, err);
         if ((failed && is_our_trouble(err)) || !was_replaced(&c, &survey, failed))
             return failed ? -1 : finish(&c, out, err);
@@ -396,11 +352,11 @@ int folder_read(struct place *place, const char *folder, struct volume **out, st
 static int open_each(struct composition *c, const struct place_listing *survey, struct error *err)
 {
     LIST_EACH(const struct place_entry, entry, &survey->entries) {
-        AUTO_OPENED struct opened file = OPENED_NONE;
+        AUTO(member_free) struct member *member = NULL;
         if (entry->flaw || entry->is_folder)
             continue;
-        if (open_file(c->place, c->folder, entry->name, &file, err) == 0)
-            c->is_mixed |= is_another(entry, &file);
+        if (member_open(&c->members, entry->name, &member, err) == 0)
+            c->is_mixed |= is_another(entry, &member->file);
         else if (err->code == ENOENT)
             c->lacks_a_file = true;
         else
@@ -413,7 +369,7 @@ int folder_stamp(struct place *place, const char *folder, struct stamp *out, str
 {
     for (int attempt = 0; attempt < MAX_REREADS; attempt++) {
         AUTO_PLACE_LISTING struct place_listing survey = PLACE_LISTING_NONE;
-        struct composition c = {place, .folder = folder};
+        struct composition c = {.members = {place, .folder = folder}};
         TRY(place_survey(place, folder, MAX_ENTRIES, &survey, err));
         if (place->options.user)
             TRY(open_each(&c, &survey, err));
@@ -439,9 +395,10 @@ static int add_unmapped(struct composition *c, struct member *member, struct err
 
 int sharded_set_read(struct place *place, const char *index, struct volume **out, struct error *err)
 {
-    AUTO_COMPOSITION struct composition c = {place, .folder = ""};
+    AUTO_COMPOSITION struct composition c = {.members = {place, .folder = ""}};
     TRY(builder_new_volume((struct read_rules){0}, &c.volume, &c.builder, err));
     TRY(weights_of_index(place, "", index, &c.weights, err));
+    TRY(members_read_ahead(&c.members, c.weights.files, err));
     TRY(add_main_weights(&c, err));
     LIST_EACH(struct member *, member, &c.main) {
         if (add_unmapped(&c, *member, err) != 0)

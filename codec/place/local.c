@@ -227,7 +227,7 @@ int local_place_open(const char *path, enum reach reach, const struct open_optio
     if (fd < 0)
         return fail_errno(err, "cannot open");
     NEW(local, 1, err);
-    *local = (struct local){{&local_ops, 1, *options}, take_fd(&fd), .reach = reach};
+    *local = (struct local){{&local_ops, 1, .options = *options}, take_fd(&fd), .reach = reach};
     stat_without_waiting(local->fd, "", &local->device, &local->inode);
     *out = &local->place;
     return 0;
