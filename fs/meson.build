@@ -4,11 +4,13 @@ commands_lib = static_library(
     'commands',
     files(
         'cli/cache.c',
+        'cli/help.c',
         'cli/inputs.c',
         'cli/ls.c',
         'cli/pack.c',
         'cli/serve.c',
         'cli/store.c',
+        'cli/table.c',
         'cli/verify.c',
         'system/daemon.c',
         'system/service.c',

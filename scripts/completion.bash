@@ -1,4 +1,4 @@
-# bash completion for hurray(1) and mount.hurray(8)
+# bash completion for hurray(1) and mount.hurray(8). The words come from each program's own help.
 
 # Offers the words that start like the last one; if there are none, bash offers file names.
 _hurray_offer() {
@@ -8,37 +8,37 @@ _hurray_offer() {
     [[ ${COMPREPLY[0]-} != *= ]] || compopt -o nospace 2>/dev/null
 }
 
+# Prints the first column of a table in the help: _hurray_rows HEADING [COMMAND...]
+_hurray_rows() {
+    "${COMP_WORDS[0]/#\~\//$HOME/}" --help "${@:2}" 2>/dev/null |
+        sed -n "/^$1:\$/,/^\$/{/^  [^ ]/{s/^  //; s/  .*//; p}}"
+}
+
+_hurray_flags() {
+    _hurray_rows "$@" | grep -oE -- '(^| )--?[A-Za-z-]+'
+}
+
 _hurray() {
-    local source='--permissive --max-depth --timeout --cache-dir --cache-size --offline --keys
-        --ca --cert --key --psk-file --token-file'
-    if ((COMP_CWORD == 1)); then
-        _hurray_offer ls verify pack serve get put rm cache --help --version
+    local word=${COMP_WORDS[COMP_CWORD]} before=("${COMP_WORDS[@]:1:COMP_CWORD-1}") command=()
+    [[ ${before[0]-} != help ]] || before=("${before[@]:1}")
+    command=("${before[@]:0:1}")
+    [[ ${before[0]-} != cache || ${before[1]--} == -* ]] || command+=("${before[1]}")
+    if [[ $word == -* ]]; then
+        _hurray_offer "$(_hurray_flags Options "${command[@]}")"
     elif [[ ${COMP_WORDS[COMP_CWORD - 1]} == --layout ]]; then
         _hurray_offer row_major column_major
-    elif [[ $COMP_CWORD == 2 && ${COMP_WORDS[1]} == cache && ${COMP_WORDS[2]} != -* ]]; then
-        _hurray_offer fetch prune
-    elif [[ ${COMP_WORDS[COMP_CWORD]} == -* ]]; then
-        case ${COMP_WORDS[1]} in
-        pack) _hurray_offer --output --stream --zstd --group --exclude "${source#--permissive}" ;;
-        ls | cache) _hurray_offer --json "$source" ;;
-        get) _hurray_offer --output --layout --parallel "$source" ;;
-        put) _hurray_offer --exclude "$source" ;;
-        serve)
-            _hurray_offer --listen --store --store-limit --client-ca --insecure \
-                --max-connections --max-held --transcode-limit --metrics "$source"
-            ;;
-        *) _hurray_offer "$source" ;;
-        esac
+    elif ((${#before[@]} == 0)); then
+        _hurray_offer "$(_hurray_rows Commands | cut -d ' ' -f 1 | uniq)"
+    elif ((${#before[@]} == 1)); then
+        _hurray_offer "$(_hurray_rows Commands "${before[0]}" | cut -d ' ' -f 2)"
     fi
 }
 
 _mount_hurray() {
     if [[ ${COMP_WORDS[COMP_CWORD - 1]} == -o ]]; then
-        _hurray_offer view= io= readahead= verify permissive max_depth= follow remount keep= \
-            allow_other uid= gid= umask= auto_unmount cache_dir= cache_size= preload offline \
-            foreground timeout= keys= ca= cert= key= psk_file= token_file=
+        _hurray_offer "$(_hurray_rows Options | sed 's/=[^,]*/=/g; s/,//g')"
     elif [[ ${COMP_WORDS[COMP_CWORD]} == -* ]]; then
-        _hurray_offer -o -f -s -v -N --foreground --help --version
+        _hurray_offer "$(_hurray_flags Flags)"
     fi
 }
 

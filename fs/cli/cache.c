@@ -72,11 +72,14 @@ static int print_json(const struct row *row, struct error *err)
     return 0;
 }
 
-static int list(struct cache_folder *folder, bool json, struct error *err)
+int command_cache(struct arguments *arguments, struct error *err)
 {
+    AUTO(cache_folder_close) struct cache_folder *folder = NULL;
     AUTO_INVENTORY struct inventory inventory = {0};
     __attribute__((cleanup(rows_free))) struct bytes rows = {0};
     char path[PATH_MAX];
+    bool json = arguments->json;
+    TRY(cache_folder_open(&arguments->location.open.cache, &folder, err));
     TRY(inventory_take(folder, &inventory, err));
     TRY(make_rows(folder, &inventory, &rows, err));
     if (!json && rows.size)
@@ -93,10 +96,12 @@ static int list(struct cache_folder *folder, bool json, struct error *err)
     return 0;
 }
 
-static int prune(struct cache_folder *folder, struct error *err)
+int command_cache_prune(struct arguments *arguments, struct error *err)
 {
+    AUTO(cache_folder_close) struct cache_folder *folder = NULL;
     AUTO_LEDGER struct ledger ledger = {0};
     uint64_t freed;
+    TRY(cache_folder_open(&arguments->location.open.cache, &folder, err));
     TRY(ledger_open(folder, &ledger, err));
     TRY(ledger_prune(&ledger, &freed, err));
     printf("freed %s; %s is in use\n", format_size(freed).text, format_size(ledger.used).text);
@@ -109,30 +114,17 @@ static void report_omission(void *subject, const struct error *why)
     report(*(const char **)subject, why->text);
 }
 
-static int fetch(struct arguments *arguments, struct error *err)
+int command_cache_fetch(struct arguments *arguments, struct error *err)
 {
     arguments->location.open.cache.fetch = FETCH_NOW;
     arguments->location.open.witness = (struct witness){report_omission, &arguments->subject};
-    for (int i = 1; i < arguments->count; i++)
+    for (int i = 0; i < arguments->count; i++)
         if (!location_is_remote(arguments->operands[i]))
             return fail(err, EINVAL, "cache fetch takes addresses, not local files");
-    for (int i = 1; i < arguments->count; i++) {
+    for (int i = 0; i < arguments->count; i++) {
         AUTO(volume_close) struct volume *volume = NULL;
         arguments->subject = arguments->operands[i];
         TRY(location_open(arguments->subject, &arguments->location, &volume, err));
     }
     return 0;
-}
-
-int command_cache(struct arguments *arguments, struct error *err)
-{
-    AUTO(cache_folder_close) struct cache_folder *folder = NULL;
-    const char *verb = arguments->count ? arguments->operands[0] : NULL;
-    arguments->subject = NULL;
-    if (arguments->count > 1 && strcmp(verb, "fetch") == 0)
-        return fetch(arguments, err);
-    if (verb && (arguments->count > 1 || strcmp(verb, "prune") != 0))
-        return fail(err, EINVAL, "cache takes nothing, 'fetch URL...' or 'prune'");
-    TRY(cache_folder_open(&arguments->location.open.cache, &folder, err));
-    return verb ? prune(folder, err) : list(folder, arguments->json, err);
 }

@@ -9,7 +9,7 @@ struct arguments {
     int count;
     struct location_options location;
     const char *output, *listen, *store, *client_ca, *metrics, *layout;
-    bool json, stream, group, insecure, parallel;
+    bool help, json, stream, group, insecure, parallel;
     uint64_t zstd_level, store_limit, transcode_limit, max_connections, max_held;
     uint64_t file_limit; /* How many may be open. */
     const char *subject; /* What a failure is about. A command may change it. */
@@ -20,6 +20,8 @@ int command_ls(struct arguments *arguments, struct error *err);
 int command_verify(struct arguments *arguments, struct error *err);
 int command_pack(struct arguments *arguments, struct error *err);
 int command_cache(struct arguments *arguments, struct error *err);
+int command_cache_fetch(struct arguments *arguments, struct error *err);
+int command_cache_prune(struct arguments *arguments, struct error *err);
 int command_serve(struct arguments *arguments, struct error *err);
 int command_get(struct arguments *arguments, struct error *err);
 int command_put(struct arguments *arguments, struct error *err);

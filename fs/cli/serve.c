@@ -112,7 +112,7 @@ int command_serve(struct arguments *arguments, struct error *err)
     AUTO(library_close) struct library *library = NULL;
     struct location_options source = arguments->location;
     if (!arguments->count && !arguments->store)
-        return fail(err, EINVAL, "serve needs a PATH, a --store, or both");
+        return fail(err, EINVAL, "serve needs a SOURCE, a --store, or both");
     if (arguments->store)
         TRY(store_open(arguments->store, arguments->store_limit, &store, err));
     source.credentials = (struct credentials){.ca = source.credentials.ca,

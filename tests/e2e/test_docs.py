@@ -1,16 +1,19 @@
 """The manual says what is so."""
 
+import functools
 import json
+import os
 import re
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 import safetensors.numpy
 
-from tests.support.docs import examples, needs_models, run_example
+from tests.support.docs import examples, needs_models, run_example, section
 from tests.support.folders import PLAIN, write_folder
-from tests.support.harness import HURRAY, MOUNT, ROOT, Mount, hurray, run
+from tests.support.harness import BUILD, HURRAY, MOUNT, ROOT, Mount, hurray, run
 
 pytestmark = pytest.mark.plain_build
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
@@ -80,24 +83,131 @@ def test_named_tests_exist(page):
     assert named and named - defined == set()
 
 
+def rows(text, heading):
+    """The first column of a table in a help text."""
+    table = text.partition(f"\n{heading}:\n")[2].partition("\n\n")[0]
+    return re.findall(r"(?m)^  (\S.*?)(?:  |$)", table)
+
+
+def flags_in(text):
+    return set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", text))
+
+
+def flags_of(text, heading="Options"):
+    return set(re.findall(r"(?<![\w-])--?[A-Za-z-]+", " ".join(rows(text, heading))))
+
+
+def mount_options():
+    text = run(MOUNT, "--help").stdout.decode()
+    return set(re.findall(r"(?:^|, )([a-z_]+=?)", ", ".join(rows(text, "Options"))))
+
+
+def settings_in(*files):
+    """The names of the `struct setting`s that these files define."""
+    text = "".join((ROOT / file).read_text() for file in files)
+    return set(re.findall(r'{"(\w+)", \.(?:flag|text|list|number) =', text))
+
+
+@functools.cache
+def helps():
+    """The help of each command, by its name."""
+    synopses = rows(hurray("--help").decode(), "Commands")
+    names = [re.match(r"[a-z]+( [a-z]+)?", synopsis)[0] for synopsis in synopses]
+    return {name: hurray("help", *name.split()).decode() for name in names if name != "help"}
+
+
+def man(page):
+    """The text under each heading and subheading."""
+    command = "man", "--warnings", "--nh", "--nj", "-E", "ascii", "-l", ROOT / "docs" / page
+    result = run(*command, env=os.environ | {"MANWIDTH": "1000"})
+    assert result.stderr == b""
+    parts = re.split(r"(?m)^(?:   )?(\w.*)\n", result.stdout.decode())
+    return dict(zip(parts[1::2], parts[2::2], strict=True))
+
+
+def complete(line):
+    words = line.split(" ")
+    function = "_hurray" if words[0] == "hurray" else "_mount_hurray"
+    script = f'. "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1)); {function}'
+    script += '; echo "${COMPREPLY[@]}"'
+    result = run(
+        "bash", "-c", script, ROOT / "scripts/completion.bash", BUILD / words[0], *words[1:]
+    )
+    assert result.stderr == b""
+    return set(result.stdout.decode().split())
+
+
+def test_each_command_has_its_own_help():
+    assert {"ls", "cache", "cache fetch", "cache prune"} < helps().keys()
+    for name, text in helps().items():
+        for flag in "-h", "--help":
+            result = run(HURRAY, *name.split(), flag)
+            assert (result.stdout.decode(), result.stderr) == (text, b"")
+        assert text.startswith(f"Usage: hurray {name} ")
+        assert max(map(len, text.splitlines())) <= 80
+        assert rows(text, "Examples")
+        for example in rows(text, "Examples"):
+            assert example.startswith(f"hurray {name}") and flags_in(example) <= flags_of(text)
+            assert hurray(*shlex.split(example)[1:], "--help").decode() == text
+    assert flags_of(helps()["cache prune"]) == {"--cache-dir", "-h", "--help"}
+    assert "--permissive" in flags_of(helps()["ls"]) - flags_of(helps()["pack"])
+
+
+def test_the_help_has_every_setting_and_no_other():
+    shared = "fs/system/settings.c"
+    flags = {f"--{name.replace('_', '-')}" for name in settings_in(shared, "fs/cli/table.c")}
+    assert set().union(*map(flags_of, helps().values())) == flags | {"-h", "-o"}
+    options = settings_in(shared, "fs/mount/options.c") | {"auto_unmount"}
+    assert {option.rstrip("=") for option in mount_options()} == options
+
+
+def test_the_man_page_of_hurray_agrees_with_the_help():
+    page = man("hurray.1")
+    shared = flags_in(page["OPTIONS"])
+    for name, text in helps().items():
+        assert text.splitlines()[0].removeprefix("Usage: ").lower() in page["SYNOPSIS"]
+        assert flags_in(page[name]) <= flags_of(text), name
+        assert flags_of(text) - {"-h", "-o"} <= flags_in(page[name]) | shared, name
+    assert shared <= set().union(*map(flags_of, [hurray("--help").decode(), *helps().values()]))
+
+
+def test_the_pages_of_mount_hurray_agree_with_the_help():
+    page, text = man("mount.hurray.8"), run(MOUNT, "--help").stdout.decode()
+    assert flags_of(text, "Flags") - {"-o"} <= set(re.findall(r"-[\w-]+", page["FLAGS"]))
+    terms = " ".join(
+        re.findall(r"(?m)^ {7}(\S+(?: \S+=\S+)*)", page["OPTIONS"].split("\n\n", 1)[1])
+    )
+    assert set(re.findall(r"(?:^| )([a-z_]+=?)", terms)) == mount_options() - {"foreground"}
+    cells = " ".join(re.findall(r"(?m)^\| (`.*?) \|", section("docs/mount.md", "Options")))
+    assert mount_options() <= set(re.findall(r"`([a-z_]+=?)", cells))
+
+
 @pytest.mark.parametrize(("program", "page"), [(HURRAY, "hurray.1"), (MOUNT, "mount.hurray.8")])
-def test_the_man_page_and_the_completion_have_every_option(program, page):
-    result = run("man", "--warnings", "--nh", "-E", "ascii", "-l", ROOT / "docs" / page)
-    completion = (ROOT / "scripts/completion.bash").read_text()
-    options = re.findall(r"--[a-z-]+|\b[a-z_]+=", run(program, "--help").stdout.decode())
-    assert result.stderr == b"" and options
-    for option in options:
-        whole = re.compile(rf"(?<![\w-]){option}(?![a-z-])" if option[0] == "-" else rf"\b{option}")
-        assert whole.search(result.stdout.decode()) and whole.search(completion), option
+def test_the_help_and_the_man_page_name_every_source(program, page):
+    names = ["safetensors", "gguf", ".pth", ".npy", ".npz", "https://", "hurray+unix://"]
+    names += ["hf://org/name[@revision][/path]", "s3://bucket/prefix/"]
+    for text in run(program, "--help").stdout.decode(), "".join(man(page).values()):
+        assert [name for name in names if name not in text.lower()] == []
+    assert {"HF_ENDPOINT", "HF_TOKEN", "HF_HOME"} <= set(
+        re.findall(r"\w+", man(page)["ENVIRONMENT"])
+    )
 
 
 def test_completion():
-    for function, words, wanted in (
-        ("_hurray", "hurray pack --z", "--zstd"),
-        ("_mount_hurray", "m -o ro,prel", "ro,preload"),
-    ):
-        script = f'. "$0"; COMP_WORDS=({words}); COMP_CWORD=2; {function}; echo "${{COMPREPLY[@]}}"'
-        assert (
-            run("bash", "-c", script, ROOT / "scripts/completion.bash").stdout.decode()
-            == f"{wanted}\n"
-        )
+    for name, text in helps().items():
+        assert complete(f"hurray {name} -") == flags_of(text)
+    assert complete("hurray ") == {name.split()[0] for name in helps()} | {"help"}
+    assert complete("mount.hurray a b -o ") == mount_options()
+    for line, wanted in {
+        "hurray --v": {"--version"},
+        "hurray pack a --z": {"--zstd"},
+        "hurray get --layout r": {"row_major"},
+        "hurray cache ": {"fetch", "prune"},
+        "hurray cache --json --cache-d": {"--cache-dir"},
+        "hurray help p": {"pack", "put"},
+        "hurray help cache f": {"fetch"},
+        "hurray ls ": set(),
+        "mount.hurray --f": {"--foreground"},
+        "mount.hurray -o ro,prel": {"ro,preload"},
+    }.items():
+        assert complete(line) == wanted, line

@@ -113,27 +113,38 @@ def test_help_and_version(program):
 
 
 @pytest.mark.parametrize(
-    ("command", "words"),
+    ("command", "rest", "words"),
     [
-        ("mount.hurray", "expected a source and a mount point"),
-        ("mount.hurray bogus", "expected a source and a mount point"),
-        ("mount.hurray --bogus", "unknown option --bogus"),
-        ("hurray", "expected a command"),
-        ("hurray bogus", "unknown command 'bogus'"),
-        ("hurray --bogus", "unknown command '--bogus'"),
-        ("hurray ls", "ls takes SOURCE"),
-        ("hurray ls a b", "ls takes SOURCE"),
-        ("hurray ls a --stream", "unknown option --stream"),
-        ("hurray pack a", "pack needs -o OUT"),
-        ("hurray pack a -o b --zstd=99", "zstd takes a whole number from 1 to 22"),
-        ("hurray get a b", "get needs -o OUT"),
-        ("hurray serve", "serve needs a PATH"),
+        ("mount.hurray", "", "expected a source and a mount point"),
+        ("mount.hurray", "bogus", "expected a source and a mount point"),
+        ("mount.hurray", "--bogus", "unknown option --bogus"),
+        ("hurray", "", "expected a command"),
+        ("hurray", "bogus", "unknown command 'bogus'"),
+        ("hurray", "--bogus", "unknown command '--bogus'"),
+        ("hurray", "help bogus", "unknown command 'bogus'"),
+        ("hurray ls", "", "ls takes SOURCE"),
+        ("hurray ls", "a b", "ls takes SOURCE"),
+        ("hurray ls", "a --stream", "unknown option --stream"),
+        ("hurray pack", "a", "pack needs -o OUT"),
+        ("hurray pack", "a -o b --zstd=99", "zstd takes a whole number from 1 to 22"),
+        ("hurray get", "a b", "get needs -o OUT"),
+        ("hurray serve", "", "serve needs a SOURCE"),
+        ("hurray cache", "clean", "cache takes nothing, 'fetch URL...' or 'prune'"),
+        ("hurray cache fetch", "", "cache fetch takes URL..."),
+        ("hurray cache fetch", "file", "cache fetch takes addresses"),
+        ("hurray cache prune", "all", "cache prune takes no operand"),
+        ("hurray cache prune", "--bogus", "unknown option --bogus"),
     ],
 )
-def test_a_usage_error_names_its_cause(command, words):
-    name, *arguments = command.split()
+def test_a_usage_error_names_its_cause_and_its_help(command, rest, words):
+    name, *arguments = f"{command} {rest}".split()
     said = refusal(BUILD / name, *arguments, status=2 if name == "hurray" else 1)
-    assert said.startswith(f"{name}: {words}") and said.endswith(f"; see {name} --help")
+    assert said.startswith(f"{name}: {words}") and said.endswith(f"; see {command} --help")
+
+
+def test_flags_may_precede_a_command_of_the_cache_and_need_not_apply_to_it():
+    assert hurray("cache", "--cache-dir", "here", "prune", "--timeout=5").startswith(b"freed 0 B")
+    assert os.listdir() == ["here"]
 
 
 def test_paths_with_spaces_and_commas(mount, save, tmp_path):

@@ -8,8 +8,15 @@ from pathlib import Path
 from tests.support.harness import BUILD, ROOT, run
 
 
-def examples(page, language):
-    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / page).read_text())
+def section(page, heading):
+    """The text from a heading to the next one."""
+    text = (ROOT / page).read_text()
+    return re.search(rf"(?ms)^##+ {re.escape(heading)}\n(.*?)(?=^##|\Z)", text)[1]
+
+
+def examples(page, language, heading=None):
+    text = section(page, heading) if heading else (ROOT / page).read_text()
+    return re.findall(rf"(?s)```{language}\n(.*?)```", text)
 
 
 def run_example(language, text):
