@@ -4,7 +4,8 @@
 
 #include "codec/place/path.h"
 #include "net/client/remote.h"
-#include "net/http/volume.h"
+#include "net/http/address.h"
+#include "net/place/web.h"
 
 bool location_is_remote(const char *location)
 {
@@ -52,13 +53,31 @@ static int read_level3(struct tracker *tracker, bool may_lag, struct volume **ou
     return 0;
 }
 
+/* The place goes with the volume, which is the old one if the version is. */
+static int read_web(struct tracker *tracker, struct volume **out, struct error *err)
+{
+    const struct location_options *options = tracker->options;
+    struct volume *before = tracker->latest;
+    AUTO_OPENING struct opening opening = {&options->open, &options->credentials, .before = before};
+    TRY(web_read(tracker->location, &opening, err));
+    const char *version = opening.volume->version.text;
+    if (before && *version && strcmp(version, before->version.text) == 0) {
+        *out = volume_share(before);
+        return 0;
+    }
+    place_close(tracker->place);
+    tracker->place = TAKE(opening.place);
+    *out = TAKE(opening.volume);
+    return 0;
+}
+
 /* The caller closes `*out` in any case. */
 static int read_location(struct tracker *tracker, bool may_lag, struct volume **out,
                          struct error *err)
 {
     const struct location_options *options = tracker->options;
     if (is_http_url(tracker->location))
-        return http_read_volume(tracker->location, &options->open, &options->credentials, out, err);
+        return read_web(tracker, out, err);
     if (is_level3_url(tracker->location))
         return read_level3(tracker, may_lag, out, err);
     return volume_open_path(tracker->location, &options->open, &tracker->place, tracker->latest,
@@ -74,9 +93,6 @@ int tracker_update(struct tracker *tracker, bool may_lag, struct error *err)
     if (tracker->latest && tracker->latest->feed)
         return 0;
     TRY(read_location(tracker, may_lag, &volume, err));
-    if (is_http_url(tracker->location) && tracker->latest && *volume->version.text &&
-        strcmp(volume->version.text, tracker->latest->version.text) == 0)
-        return 0;
     volume_close(tracker->latest);
     tracker->latest = TAKE(volume);
     return 0;

@@ -27,7 +27,7 @@ struct tracker {
     const char *location; /* Both are borrowed. */
     const struct location_options *options;
     struct volume *latest;
-    struct place *place; /* Of a local folder. */
+    struct place *place; /* Of a folder, or of a remote set. */
     struct lease *lease; /* Of a Level 3 server. */
 };
 

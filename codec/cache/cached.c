@@ -6,7 +6,6 @@
 #include "codec/cache/preload.h"
 #include "codec/cache/room.h"
 
-#define SMALL_READ (256 * KIB)
 #define CLAIM_POLL_MS 4
 #define CLAIMS_IGNORED_MS 60000
 
@@ -156,8 +155,8 @@ static int read_pages(struct cached *cached, struct extent block, uint8_t *out, 
     return 0;
 }
 
-static int cached_read(struct source *source, void *out, size_t size, uint64_t offset,
-                       struct error *err)
+int cached_read_pages(struct source *source, void *out, size_t size, uint64_t offset,
+                      struct error *err)
 {
     for (size_t done = 0, piece; done < size; done += piece) {
         struct extent block = locate(source, offset + done);
@@ -194,7 +193,7 @@ static void cached_close(struct source *source)
 
 static const struct block_kind cached_kind = {
     {
-        .read = cached_read,
+        .read = cached_read_pages,
         .lend = cached_lend,
         .reclaim = block_source_reclaim,
         .backing = backing_in_cache,
@@ -237,15 +236,21 @@ int cached_add_part(struct source *source, uint64_t size, struct span identity, 
     return entry_open(&part->entry, cached->folder, identity, label, size, err);
 }
 
-static uint64_t next_missing(struct source *source, uint64_t offset)
+uint64_t cached_next_missing(struct source *source, struct extent range)
 {
-    while (offset < source->size) {
+    uint64_t offset = range.offset;
+    while (offset < range.offset + range.size) {
         struct part *part = part_at((struct cached *)source, offset);
         offset = part->start + entry_next_missing(&part->entry, offset - part->start);
         if (offset < part->start + part->entry.size)
             break;
     }
     return offset;
+}
+
+static uint64_t next_missing(struct source *source, uint64_t offset)
+{
+    return cached_next_missing(source, (struct extent){offset, source->size - offset});
 }
 
 bool cached_keep_whole(struct source *source, struct extent range)
@@ -262,6 +267,16 @@ bool cached_keep_whole(struct source *source, struct extent range)
     return true;
 }
 
+int cached_check_stored(struct source *source, struct extent range, struct error *err)
+{
+    struct cached *cached = (struct cached *)source;
+    writes_finish(&cached->intake.writes);
+    if (cached_next_missing(source, range) == range.offset + range.size)
+        return 0;
+    *err = cached->intake.writes.failure;
+    return err->code ? -1 : cache_check_limit(UINT64_MAX, cache_limit(cached->folder), err);
+}
+
 static int fetch_everything(struct cached *cached, struct error *err)
 {
     struct source *source = &cached->base.source;
@@ -270,17 +285,18 @@ static int fetch_everything(struct cached *cached, struct error *err)
         if (part->entry.temporary)
             return fail_not_lasting(err);
     TRY(preload_now(source, err));
-    writes_finish(&cached->intake.writes);
-    if (next_missing(source, 0) == source->size)
-        return 0;
-    *err = cached->intake.writes.failure;
-    return err->code ? -1 : cache_check_limit(UINT64_MAX, cache_limit(cached->folder), err);
+    return cached_check_stored(source, (struct extent){0, source->size}, err);
+}
+
+void cached_use_blocks(struct source *source)
+{
+    ((struct cached *)source)->settled = true;
 }
 
 int cached_settle(struct source *source, struct error *err)
 {
     struct cached *cached = (struct cached *)source;
-    cached->settled = true;
+    cached_use_blocks(source);
     if (cached->options.fetch == FETCH_NOW)
         return fetch_everything(cached, err);
     cached->preload =

@@ -2,8 +2,7 @@
 
 #include "codec/base/progress.h"
 
-/* Reads a block, and moves past it. */
-static int read_block(struct source *source, uint64_t *offset, struct error *err)
+int preload_block(struct source *source, uint64_t *offset, struct error *err)
 {
     AUTO_LOAN struct loan loan = {0};
     TRY(interrupt_check(err));
@@ -17,11 +16,10 @@ static void *keep_preloading(void *argument)
     struct preload *preload = argument;
     struct source *source = preload->source;
     struct error err;
-    /* It stops short of the limit, or the last blocks would evict the first. */
-    uint64_t goal = min_u64(source->size, preload->limit - preload->limit / 16);
+    uint64_t goal = min_u64(source->size, preload_room(preload->limit));
     interrupt_set(interrupt_on_flag(&preload->stopping));
     for (uint64_t offset = preload->next_missing(source, 0); offset < goal;) {
-        if (read_block(source, &offset, &err) != 0 &&
+        if (preload_block(source, &offset, &err) != 0 &&
             (err.code != ETIMEDOUT || wait_ms(1000, &err) != 0))
             break;
         offset = preload->next_missing(source, offset);
@@ -47,7 +45,7 @@ int preload_now(struct source *source, struct error *err)
 {
     AUTO_PROGRESS struct progress progress = progress_begin("fetching", source->size);
     for (uint64_t offset = 0, before = 0; offset < source->size; before = offset) {
-        TRY(read_block(source, &offset, err));
+        TRY(preload_block(source, &offset, err));
         progress_add(&progress, offset - before);
     }
     return 0;

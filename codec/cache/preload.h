@@ -14,6 +14,15 @@ struct preload {
     atomic_bool stopping;
 };
 
+/* It stops short of the limit, or the last blocks would evict the first. */
+static inline uint64_t preload_room(uint64_t limit)
+{
+    return limit - limit / 16;
+}
+
+/* Reads the block at `*offset`, and moves past it. */
+int preload_block(struct source *source, uint64_t *offset, struct error *err);
+
 /* In the background, and as much as the cache holds. It outlasts an outage, and nothing else. */
 int preload_start(struct preload *preload, struct error *err);
 /* Takes one that is zeroed, too. */

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "codec/base/hash.h"
+#include "net/http/address.h"
 
 enum { CLOCK_SKEW_S = 60 };
 
@@ -11,6 +12,7 @@ void answer_free(struct answer *answer)
     free(answer->etag);
     free(answer->location);
     free(answer->region);
+    free(answer->next);
     *answer = (struct answer){0};
 }
 
@@ -34,11 +36,24 @@ static int keep(char **out, const char *text, struct error *err)
     return text && *text && !(*out = strdup(text)) ? fail_memory(err) : 0;
 }
 
+static int make_validator(const char *etag, time_t date, struct short_text *out, struct error *err)
+{
+    AUTO_BYTES struct bytes text = {0};
+    bytes_printf(&text, "%s\n%ld", etag, date);
+    TRY(bytes_check(&text, err));
+    return fingerprint(bytes_span(&text), out, err);
+}
+
+int version_of_etag(const char *etag, uint64_t size, struct version *out, struct error *err)
+{
+    *out = (struct version){.size = size};
+    return make_validator(etag, 0, &out->validator, err);
+}
+
 /* A date is strong once its second is surely over (RFC 9110, 8.8.2.2). It may be by a file server's
  * clock, and `now` by a proxy's. */
 static int read_validator(CURL *transfer, time_t now, struct answer *out, struct error *err)
 {
-    AUTO_BYTES struct bytes text = {0};
     const char *etag = field_of(transfer, "ETag");
     bool by_etag = *etag && strncmp(etag, "W/", 2) != 0;
     out->modified = curl_getdate(field_of(transfer, "Last-Modified"), NULL);
@@ -46,9 +61,7 @@ static int read_validator(CURL *transfer, time_t now, struct answer *out, struct
         by_etag || (out->modified >= 0 && out->modified <= now - CLOCK_SKEW_S);
     if (!*etag && out->modified < 0)
         return 0;
-    bytes_printf(&text, "%s\n%ld", etag, by_etag ? 0 : out->modified);
-    TRY(bytes_check(&text, err));
-    TRY(fingerprint(bytes_span(&text), &out->validator, err));
+    TRY(make_validator(etag, by_etag ? 0 : out->modified, &out->validator, err));
     return keep(&out->etag, etag, err);
 }
 
@@ -71,6 +84,27 @@ static int read_content(CURL *transfer, struct answer *out, struct error *err)
     return 0;
 }
 
+/* The Hub says in headers what S3 says in a document. */
+static void read_hub_error(CURL *transfer, struct document *said)
+{
+    if (!*said->code)
+        snprintf(said->code, sizeof said->code, "%s", field_of(transfer, "X-Error-Code"));
+    if (!*said->message)
+        snprintf(said->message, sizeof said->message, "%s", field_of(transfer, "X-Error-Message"));
+}
+
+int answer_read_next(CURL *transfer, struct answer *out, struct error *err)
+{
+    const char *line;
+    char *url = NULL;
+    struct span link;
+    curl_easy_getinfo(transfer, CURLINFO_EFFECTIVE_URL, &url);
+    for (size_t i = 0; url && (line = line_of(transfer, "Link", i)); i++)
+        if (parse_next_link(span_of(line), &link))
+            return address_resolve(url, link, &out->next, err);
+    return 0;
+}
+
 int answer_read(CURL *transfer, struct answer *out, struct error *err)
 {
     const char *line;
@@ -83,6 +117,7 @@ int answer_read(CURL *transfer, struct answer *out, struct error *err)
         TRY(read_validator(transfer, date, out, err));
         return read_content(transfer, out, err);
     }
+    read_hub_error(transfer, &out->document);
     line = field_of(transfer, "Retry-After");
     out->retry_after_ms = parse_retry_after(line, date < 0 ? time(NULL) : date);
     if (*line && out->status / 100 != 3) /* It outranks RateLimit, even if it asks for no wait. */
@@ -101,11 +136,25 @@ struct version answer_version(const struct answer *answer)
     return version;
 }
 
+static int check_size(const struct answer *answer, uint64_t size, struct error *err)
+{
+    if (answer->total == NOT_SET)
+        return fail(err, EAGAIN, "the server's HTTP %ld does not say how large the file is",
+                    answer->status);
+    if (answer->total != size)
+        return fail(err, ESTALE,
+                    "the server sends a file of %" PRIu64 " bytes, but listed %" PRIu64,
+                    answer->total, size);
+    return 0;
+}
+
 /* We compare, rather than send If-Match: some servers ignore that, and some refuse their own ETag.
  * A cache in the way may answer one request with a page of its own, and not the next. */
 int answer_check_version(const struct answer *answer, const struct version *version,
                          struct error *err)
 {
+    if (!*version->validator.text)
+        return check_size(answer, version->size, err);
     if (!*answer->validator.text)
         return fail(err, EAGAIN, "the server's HTTP %ld no longer says which version it is",
                     answer->status);

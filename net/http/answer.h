@@ -18,7 +18,8 @@ struct answer {
 
     uint64_t retry_after_ms, quota_wait_ms;
     char *etag, *location, *region; /* NULL where there is none. */
-    struct document document;       /* The body, if nobody took it. */
+    char *next;                     /* The URL of the next page, likewise. */
+    struct document document;       /* The body, if nobody took it; or the Hub's error. */
 };
 
 /* One version of an object. */
@@ -34,14 +35,19 @@ struct version {
 void answer_free(struct answer *answer);
 /* Reads a transfer's status and headers. Fails if they announce a body that we cannot use. */
 int answer_read(CURL *transfer, struct answer *out, struct error *err);
+/* Fills in `next`, which answer_read() does not. */
+int answer_read_next(CURL *transfer, struct answer *out, struct error *err);
 
 static inline int fail_changed(struct error *err)
 {
     return fail(err, ESTALE, "the object has changed on the server; mount it again");
 }
 
+/* The version of an object that a listing gives with this ETag. */
+int version_of_etag(const char *etag, uint64_t size, struct version *out, struct error *err);
 struct version answer_version(const struct answer *answer);
-/* Fails with ESTALE if a success is of another version, and with EAGAIN if it names none. */
+/* Fails with ESTALE if a success is of another version, and with EAGAIN if it names none. A version
+ * without a validator is that of an address whose bytes never change, and goes by its size. */
 int answer_check_version(const struct answer *answer, const struct version *version,
                          struct error *err);
 bool answer_is_success(const struct answer *answer);

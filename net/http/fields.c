@@ -45,6 +45,55 @@ bool encoding_is_readable(struct span text)
     return true;
 }
 
+/* As span_split(), but passes over what is in quotes. */
+static struct span split_unquoted(struct span *text, char separator)
+{
+    size_t size = 0;
+    for (bool quoted = false; size < text->size && (quoted || text->data[size] != separator);) {
+        quoted ^= text->data[size] == '"';
+        size += quoted && text->data[size] == '\\' ? 2 : 1;
+    }
+    struct span piece = span_at(text->data, min_u64(size, text->size));
+    size = min_u64(size + 1, text->size);
+    *text = span_at(text->data + size, text->size - size);
+    return piece;
+}
+
+static bool says_next(struct span parameter)
+{
+    if (!is_token(trimmed(span_split(&parameter, '=')), "rel"))
+        return false;
+    parameter = trimmed(parameter);
+    span_skip(&parameter, "\"");
+    for (struct span relations = span_split(&parameter, '"'); relations.size;)
+        if (is_token(span_split(&relations, ' '), "next"))
+            return true;
+    return false;
+}
+
+/* A list of `<TARGET>; NAME=VALUE; ...` (RFC 8288). */
+bool parse_next_link(struct span text, struct span *target)
+{
+    for (span_split(&text, '<'); text.size; span_split(&text, '<')) {
+        *target = span_split(&text, '>');
+        for (struct span rest = text.size ? split_unquoted(&text, ',') : text; rest.size;)
+            if (says_next(split_unquoted(&rest, ';')))
+                return true;
+    }
+    return false;
+}
+
+time_t parse_timestamp(const char *text)
+{
+    struct tm time = {0};
+    const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &time);
+    if (!rest || !(rest = strptime(rest + strspn(rest, ".0123456789"), "%z", &time)) || *rest)
+        return 0;
+    long offset = time.tm_gmtoff;
+    time_t seconds = timegm(&time) - offset;
+    return seconds > 0 ? seconds : 0;
+}
+
 static uint64_t wait_of(uint64_t seconds)
 {
     return min_u64(seconds, LONGEST_WAIT_S) * 1000;

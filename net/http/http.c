@@ -1,6 +1,7 @@
 #include "net/http/http.h"
 
 #include "codec/base/hash.h"
+#include "net/http/range.h"
 #include "net/http/whole.h"
 
 struct http {
@@ -10,78 +11,16 @@ struct http {
     const char *obstacle; /* To reading it in ranges, or NULL. */
 };
 
-struct fetch {
-    struct http *http;
-    struct landing *landing;
-    uint64_t offset;
-    size_t end; /* The position in the landing to which the present answer reaches. */
-};
-
-/* A cache in the way may answer one request with a 200, and not the next. */
-static int accept_range(void *context, const struct answer *answer, struct error *err)
-{
-    struct fetch *fetch = context;
-    const struct landing *landing = fetch->landing;
-    uint64_t wanted = fetch->offset + landing->filled;
-    TRY(answer_check_version(answer, &fetch->http->version, err));
-    if (answer->status != 206) {
-        fetch->end = landing->size;
-        return answer->status == 200 && wanted == 0
-                   ? 0
-                   : fail(err, EAGAIN, "the server has stopped honouring ranges");
-    }
-    if (answer->range.offset != wanted || answer->range.size > landing->size - landing->filled)
-        return fail(err, EPROTO, "the server sends another range than was asked for");
-    fetch->end = landing->filled + answer->range.size;
-    return 0;
-}
-
-static int take_range(void *context, struct span piece, struct error *err)
-{
-    struct fetch *fetch = context;
-    struct landing *landing = fetch->landing;
-    struct cursor in = {piece, false};
-    size_t position = landing->filled;
-    while (in.rest.size && position < fetch->end) {
-        struct room room = landing_room(landing, position);
-        size_t size = min_u64(min_u64(room.size, in.rest.size), fetch->end - position);
-        memcpy(room.data, cursor_take(&in, size).data, size);
-        position += size;
-    }
-    if (position > landing->filled)
-        landing_advance(landing, position);
-    return in.rest.size ? fail(err, ECANCELED, "the rest was not asked for") : 0;
-}
-
-/* A server may send less than the range, and is then asked for the rest. */
-static int try_fetch(struct attempt *attempt, struct error *err)
-{
-    AUTO_ANSWER struct answer answer = {0};
-    struct fetch *fetch = attempt->context;
-    struct request request = {.accept = accept_range, .take = take_range, .context = fetch};
-    for (size_t filled; (filled = fetch->landing->filled) < fetch->landing->size;) {
-        request.range = (struct extent){fetch->offset + filled, fetch->landing->size - filled};
-        int result = route_get(&fetch->http->route, request, attempt, &answer, err);
-        attempt->made_headway |= fetch->landing->filled > filled;
-        if (result != 0)
-            return answer.status == 416 ? fail_changed(err) : -1;
-        if (fetch->landing->filled == filled)
-            return fail(err, ECONNRESET, "the server's answer is empty");
-    }
-    return 0;
-}
-
 static int http_fetch(struct source *source, struct landing *landing, uint64_t offset,
                       struct error *err)
 {
     struct http *http = (struct http *)source;
-    struct fetch fetch = {.http = http, .landing = landing, .offset = offset};
-    return retry_run(&http->route.target.retry, try_fetch, &fetch, err);
+    return range_fetch(&http->route, &http->version, landing, offset, err);
 }
 
 static int http_describe(struct source *source, json_t *status, struct error *err)
 {
-    return retry_describe(&((struct http *)source)->route.target.retry, status, err);
+    return retry_describe(&((struct http *)source)->route.target->retry, status, err);
 }
 
 static void http_close(struct source *source)
@@ -141,15 +80,14 @@ static const struct version *pinned_version(const struct http *http)
     return *http->version.validator.text && http->version.size != NOT_SET ? &http->version : NULL;
 }
 
-static int set_version(struct opened *out, const struct http *http, struct error *err)
+int http_identity(const struct short_text *address, const struct version *version,
+                  struct short_text *out, struct error *err)
 {
-    const struct version *version = &http->version;
     AUTO_BYTES struct bytes identity = {0};
-    bytes_printf(&identity, "%s\n%s\n%" PRIu64, http->route.target.address.text,
-                 version->validator.text, pinned_version(http) ? version->size : hash_seed());
+    bytes_printf(&identity, "%s\n%s\n%" PRIu64, address->text, version->validator.text,
+                 version->size);
     TRY(bytes_check(&identity, err));
-    out->modified = version->modified;
-    return fingerprint(bytes_span(&identity), &out->version, err);
+    return fingerprint(bytes_span(&identity), out, err);
 }
 
 static int produce(void *context, struct filling *filling, struct error *err)
@@ -160,20 +98,23 @@ static int produce(void *context, struct filling *filling, struct error *err)
                : 0;
 }
 
-int http_open(const char *location, const struct open_options *options,
-              const struct credentials *credentials, struct http_object *out, struct error *err)
+int http_open(struct target *target, const char *location, struct http_object *out,
+              struct error *err)
 {
     struct http *http;
     NEW(http, 1, err);
     source_init(out->file.source = &http->source, &http_ops, 0);
     http->source.concurrency = MAX_CONNECTIONS;
-    http->source.overread = 64 * KIB;
-    TRY(route_open(&http->route, location, credentials, options->timeout_ms, err));
-    out->address = http->route.target.address;
-    TRY(retry_run(&http->route.target.retry, make_contact, http, err));
+    http->source.overread = HTTP_OVERREAD;
+    TRY(route_open(&http->route, target, location, err));
+    TRY(http_address(location, &out->address, err));
+    TRY(retry_run(&http->route.target->retry, make_contact, http, err));
     http->source.size = http->version.size;
     out->file.advice = http->obstacle;
     out->has_version = pinned_version(http);
     out->produce = http->obstacle ? produce : NULL;
-    return set_version(&out->file, http, err);
+    out->file.modified = http->version.modified;
+    struct version unique = {.size = hash_seed()};
+    return http_identity(&out->address, out->has_version ? &http->version : &unique,
+                         &out->file.version, err);
 }

@@ -4,7 +4,7 @@
 #include "codec/cache/copy.h"
 #include "codec/readers/open.h"
 #include "net/http/address.h"
-#include "net/wire/tls.h"
+#include "net/http/target.h"
 
 struct http_object {
     struct opened file;
@@ -14,8 +14,10 @@ struct http_object {
     int (*produce)(void *context, struct filling *, struct error *);
 };
 
-/* Opens the object at an http(s):// or s3:// address; the file needs freeing even after a failure.
- * The object is pinned: once it changes, reads fail with ESTALE. Its version is a fingerprint of
- * http_address(), its validator and its size. */
-int http_open(const char *location, const struct open_options *options,
-              const struct credentials *credentials, struct http_object *out, struct error *err);
+/* Opens the object at an http(s):// or s3:// address on the target's server; the file needs freeing
+ * even after a failure. The object is pinned: once it changes, reads fail with ESTALE. */
+int http_open(struct target *target, const char *location, struct http_object *out,
+              struct error *err);
+/* The name by which the cache knows a version of the object at an http_address(). */
+int http_identity(const struct short_text *address, const struct version *version,
+                  struct short_text *out, struct error *err);

@@ -2,6 +2,7 @@
 
 #include "codec/base/json.h"
 #include "net/http/command.h"
+#include "net/http/fields.h"
 
 enum {
     MARGIN_S = 300,      /* Keys are renewed this long before they expire, or at half their life. */
@@ -31,18 +32,6 @@ static int keys_set(struct keys *keys, const char *id, const char *secret, const
     return copy_key(&keys->token, token, err);
 }
 
-/* RFC 3339. */
-static bool parse_time(const char *text, time_t *out)
-{
-    struct tm time = {0};
-    const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &time);
-    if (!rest || !(rest = strptime(rest + strspn(rest, ".0123456789"), "%z", &time)) || *rest)
-        return false;
-    long offset = time.tm_gmtoff;
-    *out = timegm(&time) - offset;
-    return *out > 0;
-}
-
 int keys_parse(struct span output, struct keys *out, struct error *err)
 {
     AUTO(json_decref) json_t *json = NULL;
@@ -54,7 +43,7 @@ int keys_parse(struct span output, struct keys *out, struct error *err)
                  json_string_value(json_object_get(json, "SessionToken")), err));
     REQUIRE(out->id && out->secret, err, "its output lacks AccessKeyId or SecretAccessKey");
     const char *expiration = json_string_value(json_object_get(json, "Expiration"));
-    REQUIRE(!expiration || parse_time(expiration, &out->expires), err,
+    REQUIRE(!expiration || (out->expires = parse_timestamp(expiration)), err,
             "its Expiration is not a time such as 2030-01-31T12:00:00Z");
     return 0;
 }

@@ -24,6 +24,8 @@ static int accept_answer(struct exchange *x, struct error *err)
 {
     x->accepted = true;
     TRY(answer_read(x->transfer, x->answer, err));
+    if (x->request->is_paged)
+        TRY(answer_read_next(x->transfer, x->answer, err));
     return x->request->accept(x->request->context, x->answer, err);
 }
 
@@ -107,8 +109,12 @@ static int exchange(struct target *target, const struct request *request, const 
                     uint64_t silence_ms, struct answer *answer, struct error *err)
 {
     struct exchange x = {.request = request, .answer = answer};
-    struct aim aim = {request->url, request->query, region,
-                      request->payload ? request->payload->digest : NULL, clock_ms() + silence_ms};
+    struct aim aim = {request->object,
+                      request->query,
+                      request->url,
+                      region,
+                      request->payload ? request->payload->digest : NULL,
+                      clock_ms() + silence_ms};
     struct channel *channel;
     answer_free(answer);
     TRY(channel_take(&target->channels, &channel, err));
@@ -172,6 +178,23 @@ int request_send(struct target *target, const struct request *request, struct at
     }
     if (result == 0)
         answer_fail(answer, err);
+    if (result == 0 && target->explain)
+        target->explain(target, answer, err);
     judge_failure(target, answer, attempt, err);
     return -1;
+}
+
+int request_follow(struct target *target, struct request request, struct attempt *attempt,
+                   struct answer *answer, unsigned *redirects, struct error *err)
+{
+    AUTO(free) char *url = NULL;
+    for (*redirects = 0; *redirects <= MAX_REDIRECTS; ++*redirects) {
+        if (request_send(target, &request, attempt, answer, err) == 0)
+            return 0;
+        if (!answer_is_redirect(answer))
+            return -1;
+        free(url);
+        request.url = url = TAKE(answer->location);
+    }
+    return fail_redirects(err);
 }

@@ -4,6 +4,8 @@
 #include "net/http/answer.h"
 #include "net/http/target.h"
 
+enum { MAX_REDIRECTS = 10 };
+
 /* A request's body: the start of a file. */
 struct payload {
     int fd;
@@ -12,10 +14,11 @@ struct payload {
 };
 
 struct request {
-    const char *method;            /* NULL for GET. */
-    const char *url, *query;       /* As in `struct aim`. */
-    struct extent range;           /* Empty for the whole object. */
-    const struct payload *payload; /* Or NULL. */
+    const char *method;               /* NULL for GET. */
+    const char *object, *query, *url; /* As in `struct aim`. */
+    struct extent range;              /* Empty for the whole object. */
+    const struct payload *payload;    /* Or NULL. */
+    bool is_paged;                    /* The answer may link to a next page. */
 
     /* Optional: `accept` sees an answer that is a success, before `take` gets any of its body. If
      * either fails with ECANCELED the request ends as a success; with EAGAIN, it is retried. */
@@ -29,3 +32,11 @@ struct request {
  * other redirect. */
 int request_send(struct target *target, const struct request *request, struct attempt *attempt,
                  struct answer *answer, struct error *err);
+/* The same, but follows every redirect as it comes, and counts those in `redirects`. */
+int request_follow(struct target *target, struct request request, struct attempt *attempt,
+                   struct answer *answer, unsigned *redirects, struct error *err);
+
+static inline int fail_redirects(struct error *err)
+{
+    return fail(err, ELOOP, "more than %d redirects", MAX_REDIRECTS);
+}

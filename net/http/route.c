@@ -1,10 +1,7 @@
 #include "net/http/route.h"
 
-enum {
-    MAX_REDIRECTS = 10,
-    PATIENCE_MS =
-        2000, /* With a new destination that does not deliver, before we ask for another. */
-};
+/* With a new destination that does not deliver, before we ask for another. */
+enum { PATIENCE_MS = 2000 };
 
 /* One thread's copy of the route, and what it has learnt by using it. */
 struct trip {
@@ -40,12 +37,12 @@ static bool has_expired(uint64_t found_at, const struct answer *answer, const st
 static int resolve(struct route *route, struct attempt *attempt, struct error *err)
 {
     AUTO_ANSWER struct answer answer = {0};
-    struct request request = {.url = route->url, .accept = decline};
+    struct request request = {.object = route->object, .url = route->url, .accept = decline};
     uint64_t now = clock_ms();
     uint64_t until = route->no_quota_until;
     if (now < until)
-        retry_hold(&route->target.retry, until - now);
-    if (request_send(&route->target, &request, attempt, &answer, err) != 0) {
+        retry_hold(&route->target->retry, until - now);
+    if (request_send(route->target, &request, attempt, &answer, err) != 0) {
         if (!answer_is_redirect(&answer)) {
             if (route->url && has_expired(route->found_at, &answer, err))
                 free(TAKE(route->url));
@@ -82,15 +79,30 @@ static int consult(struct route *route, struct trip *trip, struct attempt *attem
     return route->url && !(trip->url = strdup(route->url)) ? fail_memory(err) : 0;
 }
 
+static int get_in_haste(struct route *route, struct request request, struct attempt *attempt,
+                        struct answer *answer, struct error *err)
+{
+    unsigned redirects;
+    TRY(request_follow(route->target, request, attempt, answer, &redirects, err));
+    if (pthread_mutex_trylock(&route->mutex) == 0) { /* Or another thread is finding it out. */
+        route->leads_on |= redirects && !route->url;
+        pthread_mutex_unlock(&route->mutex);
+    }
+    return 0;
+}
+
 int route_get(struct route *route, struct request request, struct attempt *attempt,
               struct answer *answer, struct error *err)
 {
     __attribute__((cleanup(trip_free))) struct trip trip = {0};
+    request.object = route->object;
+    if (atomic_exchange(&route->in_haste, false))
+        return get_in_haste(route, request, attempt, answer, err);
     for (unsigned steps = 0; steps <= MAX_REDIRECTS; steps++) {
         answer_free(answer);
         TRY(consult(route, &trip, attempt, err));
         request.url = trip.url;
-        if (request_send(&route->target, &request, attempt, answer, err) == 0)
+        if (request_send(route->target, &request, attempt, answer, err) == 0)
             return 0;
         if (answer_is_redirect(answer))
             route->no_quota_until = clock_ms() + answer->quota_wait_ms;
@@ -101,18 +113,19 @@ int route_get(struct route *route, struct request request, struct attempt *attem
         else
             return -1;
     }
-    return fail(err, ELOOP, "more than %d redirects", MAX_REDIRECTS);
+    return fail_redirects(err);
 }
 
-int route_open(struct route *route, const char *location, const struct credentials *credentials,
-               uint64_t timeout_ms, struct error *err)
+int route_open(struct route *route, struct target *target, const char *object, struct error *err)
 {
     pthread_mutex_init(&route->mutex, NULL);
-    return target_open(&route->target, location, credentials, timeout_ms, err);
+    route->target = target_share(target);
+    return (route->object = strdup(object)) ? 0 : fail_memory(err);
 }
 
 void route_close(struct route *route)
 {
-    target_close(&route->target);
+    target_close(route->target);
+    free(route->object);
     free(route->url);
 }

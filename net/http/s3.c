@@ -2,40 +2,18 @@
 
 #include <stdio.h>
 
+#include "net/http/address.h"
+
 #define HOST_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789-"
 #define EMPTY_DIGEST "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
-
-DEFINE_AUTO(curl_free)
-
-void put_escaped(struct bytes *out, struct span text)
-{
-    if (!text.size) /* libcurl would measure it. */
-        return;
-    AUTO(curl_free) char *escaped = curl_easy_escape(NULL, (const char *)text.data, (int)text.size);
-    out->failed |= !escaped;
-    bytes_printf(out, "%s", escaped ? escaped : "");
-}
-
-static int set_path(struct s3 *s3, const char *location, struct error *err)
-{
-    const char *path = location + strlen("s3://");
-    const char *slash = strchr(path, '/');
-    if (!slash || slash == path || !slash[1])
-        return fail(err, EINVAL, "the address must be s3://BUCKET/KEY");
-    for (; (slash = strchr(path, '/')); path = slash + 1) {
-        put_escaped(&s3->path, span_at(path, (size_t)(slash - path)));
-        bytes_printf(&s3->path, "/");
-    }
-    put_escaped(&s3->path, span_of(path));
-    return bytes_check(&s3->path, err);
-}
 
 int s3_open(const char *location, uint64_t timeout_ms, struct s3 **out, struct error *err)
 {
     NEW(*out, 1, err);
     struct s3 *s3 = *out;
     pthread_mutex_init(&s3->mutex, NULL);
-    TRY(set_path(s3, location, err));
+    if (!(s3->location = strdup(location)))
+        return fail_memory(err);
     TRY(keyring_open(&s3->keyring, timeout_ms, err));
     const char *region = s3->keyring.profile.values[AWS_REGION];
     if (!s3_set_region(s3, region ? region : "us-east-1"))
@@ -48,7 +26,7 @@ void s3_close(struct s3 *s3)
     if (!s3)
         return;
     keyring_close(&s3->keyring);
-    bytes_free(&s3->path);
+    free(s3->location);
     free(s3);
 }
 
@@ -69,10 +47,17 @@ bool s3_set_region(struct s3 *s3, const char *name)
     return true;
 }
 
-void s3_put_url(const struct s3 *s3, const char *region, struct bytes *out)
+void s3_put_url(const struct s3 *s3, const char *location, const char *region, struct bytes *out)
 {
+    AUTO_BYTES struct bytes escaped = {0};
+    struct span rest = span_of((location ? location : s3->location) + strlen("s3://"));
+    put_escaped(&escaped, span_split(&rest, '/'));
+    bytes_printf(&escaped, "/");
+    put_escaped_path(&escaped, rest);
+    if ((out->failed |= escaped.failed))
+        return;
     const char *endpoint = s3->keyring.profile.values[AWS_ENDPOINT];
-    const char *path = (const char *)s3->path.data;
+    const char *path = (const char *)escaped.data;
     size_t plain = strspn(path, HOST_CHARACTERS);
     if (endpoint)
         bytes_printf(out, "%s%s%s", endpoint, span_ends_with(span_of(endpoint), "/") ? "" : "/",

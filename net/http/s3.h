@@ -6,7 +6,7 @@
 
 struct s3 {
     struct keyring keyring;
-    struct bytes path; /* BUCKET/KEY, escaped. */
+    char *location;
     pthread_mutex_t mutex;
     struct short_text region;
 };
@@ -18,11 +18,9 @@ void s3_close(struct s3 *s3);
 struct short_text s3_region(struct s3 *s3);
 /* Uses this region from now on. Returns false if it is not the name of one. */
 bool s3_set_region(struct s3 *s3, const char *name);
-void s3_put_url(const struct s3 *s3, const char *region, struct bytes *out);
+/* `location` is another s3:// address in the same bucket, or NULL. */
+void s3_put_url(const struct s3 *s3, const char *location, const char *region, struct bytes *out);
 /* Has the channel's request signed, if there are keys. `digest` is the SHA-256 of its body in
  * hexadecimal, or NULL if it has none. Waits for new keys until `deadline`. */
 int s3_sign(struct s3 *s3, const char *region, const char *digest, uint64_t deadline,
             struct channel *channel, struct error *err);
-
-/* Appends `text` with every character escaped that means something in a URL. */
-void put_escaped(struct bytes *out, struct span text);

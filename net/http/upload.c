@@ -5,6 +5,7 @@
 #include <openssl/evp.h>
 #include <stdio.h>
 
+#include "net/http/address.h"
 #include "net/http/request.h"
 
 #define SMALLEST_PART (8 * MIB)
@@ -39,7 +40,7 @@ struct slot {
 
 struct upload {
     struct sink sink;
-    struct target target;
+    struct target *target;
     struct bytes id; /* Escaped. */
     uint64_t part_size;
     unsigned started, listed; /* Parts. The next to start is being gathered. */
@@ -87,9 +88,9 @@ static int send_request(struct upload *upload, const char *method, unsigned part
     if (payload)
         TRY(set_digest(payload, err));
     struct call call = {
-        .target = &upload->target,
+        .target = upload->target,
         .request = {.method = method, .query = (const char *)query.data, .payload = payload}};
-    int result = retry_run(&upload->target.retry, try_call, &call, err);
+    int result = retry_run(&upload->target->retry, try_call, &call, err);
     *out = call.answer;
     return result;
 }
@@ -216,7 +217,7 @@ static void *send_abort(void *argument)
 /* On a new thread, which whatever interrupted this one does not reach. */
 static void abort_upload(struct upload *upload)
 {
-    struct retry *retry = &upload->target.retry;
+    struct retry *retry = &upload->target->retry;
     struct error ignored;
     pthread_t thread;
     upload->cancelled = true;
@@ -236,7 +237,7 @@ static void upload_free(struct upload *upload)
     }
     bytes_free(&upload->list);
     bytes_free(&upload->id);
-    target_close(&upload->target);
+    target_close(upload->target);
     free(upload);
 }
 
@@ -246,12 +247,14 @@ int volume_upload(struct volume *volume, const struct write_options *options, co
                   const struct credentials *credentials, uint64_t timeout_ms, struct error *err)
 {
     AUTO(upload_free) struct upload *upload = NULL;
+    if (!*s3_key(location))
+        return fail(err, EINVAL, "the address must be s3://BUCKET/KEY");
     NEW(upload, 1, err);
     upload->sink =
         (struct sink){.expect = upload_expect, .write = upload_write, .finish = upload_finish};
     for (size_t i = 0; i < SLOTS; i++)
         upload->slots[i] = (struct slot){.upload = upload, .payload.fd = -1};
-    TRY(target_open(&upload->target, location, credentials, timeout_ms, err));
+    TRY(target_open(location, credentials, timeout_ms, &upload->target, err));
     TRY(begin(upload, err));
     if (volume_write_to(volume, options, &upload->sink, err) == 0)
         return 0;

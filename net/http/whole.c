@@ -48,6 +48,6 @@ int whole_produce(struct route *route, const struct version *pinned, struct fill
                   struct error *err)
 {
     struct download download = {.route = route, .pinned = pinned, .filling = filling};
-    TRY(retry_run(&route->target.retry, try_download, &download, err));
+    TRY(retry_run(&route->target->retry, try_download, &download, err));
     return pinned && download.size != pinned->size ? fail_changed(err) : 0;
 }

@@ -7,6 +7,7 @@ import mmap
 import os
 import threading
 import time
+import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,7 +15,15 @@ import numpy as np
 import pytest
 
 from tests.support import model, servers, wire
-from tests.support.folders import PLAIN, buffers_under, check_view, write_folder
+from tests.support.folders import (
+    INDEX,
+    PLAIN,
+    TWO,
+    buffers_under,
+    check_view,
+    model_of,
+    write_folder,
+)
 from tests.support.harness import (
     HURRAY,
     MIB,
@@ -492,3 +501,34 @@ def test_only_a_signature_is_no_part_of_the_address(query, web, mount):
         mounted.unmount()
     assert server.seen[-1][0] == f"/m?{query.format('b')}"
     assert (server.sent < 6 * MIB) == QUERIES[query]
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_an_index_stands_for_the_shards_beside_it(ranges, web, mount):
+    folder = write_folder("a b", model_of(b"a"))
+
+    def script(request):
+        path = Path(urllib.parse.unquote(urllib.parse.urlsplit(request.path).path)[1:])
+        if not path.exists():
+            return request.reply(404)
+        if not ranges:
+            del request.headers["Range"]
+        request.serve(path.read_bytes())
+
+    server = web(script)
+    url = f"{server.url}/a%20b/{INDEX}"
+    mounted = mount(f"{url}?ref=x")
+    assert (mounted / "b.bin").read_bytes() == b"a" * 200_000
+    assert mounted.status()["connection"]["state"] == "up"
+    assert all(path.endswith("?ref=x") for path, _ in server.seen)
+    hurray("cache", "fetch", url)
+    server.seen.clear()
+    assert (mount(url, "offline") / "a.bin").read_bytes() == b"a" * 200_000 and not server.seen
+
+    for query in "X-Amz-Signature=hush", "sv=1&sr=b&sig=hush":
+        said = refusal(HURRAY, "ls", f"{url}?{query}")
+        assert "signed for one object" in said and "hush" not in said
+    assert all(INDEX in path for path, _ in server.seen)
+    hurray("ls", f"{url}?sv=1&sr=c&sig=for-the-container")
+    (folder / TWO).unlink()
+    assert f"{TWO} is missing" in refusal(HURRAY, "ls", url)

@@ -15,10 +15,11 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.support import servers, wire
-from tests.support.folders import weights
+from tests.support.folders import INDEX, MODEL, ONE, TWO, model_of, weights, write_folder
 from tests.support.harness import (
     HURRAY,
     MIB,
+    MOUNT,
     check_file,
     hurray,
     memory_of,
@@ -26,6 +27,7 @@ from tests.support.harness import (
     noise,
     read_at,
     refusal,
+    run,
     wait_until,
 )
 
@@ -428,6 +430,101 @@ def test_an_upload_over_a_slow_link(endpoint, keys, save):
 
 @pytest.mark.plain_build
 @pytest.mark.timeout(500)
+def page(*keys, token=None, size=1, etag="&quot;1&quot;"):
+    """Of a listing. The keys are as they are sent."""
+    rows = [
+        f"<CommonPrefixes><Prefix>{key}</Prefix></CommonPrefixes>"
+        if key.endswith("/")
+        else f"<Contents><Key>{key}</Key><ETag>{etag}</ETag><Size>{size}</Size></Contents>"
+        for key in keys
+    ]
+    more = f"<IsTruncated>true</IsTruncated><NextContinuationToken>{token}</NextContinuationToken>"
+    end = f"{'' if token is None else more}<EncodingType>url</EncodingType>"
+    return f"<ListBucketResult>{''.join(rows)}{end}</ListBucketResult>".encode()
+
+
+def with_pages(endpoint, pages, content=b""):
+    """`pages` are by prefix and token. Every object has the same content."""
+
+    def script(request):
+        query = dict(urllib.parse.parse_qsl(urllib.parse.urlsplit(request.path).query))
+        if "list-type" not in query:
+            return request.serve(content)
+        request.reply(200, pages[query.get("prefix", ""), query.get("continuation-token")])
+
+    return endpoint(script)
+
+
+def test_a_bucket_is_listed_as_far_as_it_is_entered(endpoint, mount):
+    content = weights(w=b"data")
+    pages = {
+        ("", None): page("a+b%2B.hry", "vast/", token="x/+=", size=len(content)),
+        ("", "x/+="): page(token="short"),
+        ("", "short"): page("sub/", "/", "../", "nul%00"),
+        ("sub/", None): page("sub/", "sub/bare.safetensors", size=len(content), etag="1"),
+    }
+    server = with_pages(endpoint, pages, content)
+    mounted = mount("s3://bucket")
+    assert mounted.names() == ["a b+.hry", "sub", "vast"] and len(server.seen) == 3
+    assert mounted.said.count("no file can have this name") == 3
+    assert (mounted / "a b+.hry/w.bin").read_bytes() == b"data"
+    assert (mounted / "sub/bare.safetensors/w.bin").read_bytes() == b"data"
+    assert "/bucket/a%20b%2B.hry" in [path for path, _ in server.seen]
+    assert mounted.status()["connection"]["state"] == "up"
+
+
+def test_a_listing_is_not_trusted(endpoint):
+    pages = {("p/", "again"): page(token="again")}
+    with_pages(endpoint, pages, weights(w=b"data"))
+    for body, reason in [
+        (page(token="again"), "go round in a circle"),
+        (page(token=""), "names no next page"),
+        (page("q/a.npy"), "a key with another prefix"),
+        (page("p/a.npy", size="-1"), "without a size"),
+        (page("p/a.safetensors", size=20), "has changed"),
+        (page("p/a.safetensors", size=len(weights(w=b"data")), etag="2"), "has changed"),
+        (page("p/a.npy", etag=""), "no version to pin it by"),
+        (page(), "no object has this prefix"),
+        (page("p/a.npy")[:-5], "not a list of objects"),
+        (b"<!DOCTYPE a []>" + page("p/a.npy"), "not a list of objects"),
+    ]:
+        pages["p/", None] = body
+        assert reason in run(HURRAY, "ls", "s3://bucket/p/", status=1).stderr.decode()
+    endpoint(lambda request: request.refuse(403, "AccessDenied"))
+    assert "s3:ListBucket" in refusal(HURRAY, "ls", "s3://bucket/p/")
+
+
+def check_prefixes(url, mount, save):
+    """A part of test_s3, since the server is slow to start."""
+
+    def put(key, path):
+        servers.s3_put(url, urllib.parse.quote(f"models/m ü+/{key}"), path)
+
+    prefix = "s3://models/m ü+"
+    files = model_of(b"a") | {"a b/c+d&=%20?#<.txt": b"odd", "a b/empty": b""}
+    folder = write_folder("folder", files | {"marked": None})
+    for name in files:
+        put(name, folder / name)
+    put("marked/", None)
+    mounted = mount(prefix, "view=safetensors")
+    run("diff", "-r", "-x", ".*", folder, mounted.path)
+    assert abs((mounted / ONE).stat().st_mtime - time.time()) < 3600
+    assert (mount(f"{prefix}/{INDEX}") / "b.bin").read_bytes() == b"a" * 200_000
+    assert "m ü+" in mount("s3://models").names()
+
+    put(TWO, save(weights(b=b"new")))
+    run(MOUNT, prefix, mounted.path, "-o", "remount")
+    assert (mounted / TWO).read_bytes() == weights(b=b"new")
+    hurray("cache", "fetch", prefix)
+    assert (mount(prefix, "offline") / "b.bin").read_bytes() == b"new"
+
+    put(MODEL, save(weights(w=bytes(3 * MIB))))
+    mounted = mount(f"{prefix}/")
+    put(MODEL, save(weights(w=b"1" * 3 * MIB)))
+    with pytest.raises(OSError):
+        read_at(mounted / "w.bin", 2 * MIB, 10)
+
+
 def test_s3(mount, save, big, keys, tmp_path, monkeypatch):
     need(servers.WEED, "seaweedfs (scripts/deps tools)")
     location, key = "s3://models/dir/a model.hry", "models/dir/a%20model.hry"
@@ -452,3 +549,5 @@ def test_s3(mount, save, big, keys, tmp_path, monkeypatch):
         with pytest.raises(OSError):
             read_at(mounted / "big.bin", 20 * MIB, 10)
         assert "changed" in mounted.status()["errors"][0]["message"]
+
+        check_prefixes(url, mount, save)

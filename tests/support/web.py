@@ -24,7 +24,7 @@ class Request(http.server.BaseHTTPRequestHandler):
             self.server.seen.append((self.path, self.headers))
         self.server.script(self)
 
-    do_PUT = do_POST = do_DELETE = do_GET
+    do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
 
     def log_message(self, *_):
         pass
@@ -43,7 +43,7 @@ class Request(http.server.BaseHTTPRequestHandler):
             if value is not None:
                 self.send_header(name.replace("_", "-"), value)
         self.end_headers()
-        self.send(body[:cut])
+        self.send(b"" if self.command == "HEAD" else body[:cut])
         self.close_connection = cut is not None and cut < len(body)
 
     def send(self, data):

@@ -1,4 +1,4 @@
-#include "net/http/volume.h"
+#include "net/http/object.h"
 
 #include "codec/cache/cached.h"
 #include "codec/cache/offline.h"
@@ -31,20 +31,13 @@ static int make_copy(struct http_object *object, const char *label,
     return options->fetch == FETCH_NOW ? preload_now(file->source, err) : 0;
 }
 
-static int open_online(const char *location, const char *label, const struct open_options *options,
-                       const struct credentials *credentials, struct http_object *out,
-                       struct error *err)
-{
-    TRY(http_open(location, options, credentials, out, err));
-    return out->produce ? make_copy(out, label, &options->cache, err)
-                        : put_cache_before(&out->file, out->file.source->size, label, options, err);
-}
-
-static int remember(const struct http_object *object, const struct cache_options *options,
+int object_remember(const struct http_object *object, const struct cache_options *options,
                     struct error *err)
 {
     const struct opened *file = &object->file;
     struct note note = {file->version, file->source->size, file->modified};
+    if (!object->has_version)
+        return 0;
     return offline_remember(options, span_of(object->address.text), span_at(&note, sizeof note),
                             err);
 }
@@ -66,23 +59,33 @@ static int open_offline(const char *location, const char *label, const struct op
     return cached_keep_whole(out->source, (struct extent){0, note.size}) ? 0 : fail_not_cached(err);
 }
 
-static void object_free(struct http_object *object)
+void object_free(struct http_object *object)
 {
     opened_free(&object->file);
 }
 
-int http_read_volume(const char *location, const struct open_options *options,
-                     const struct credentials *credentials, struct volume **out, struct error *err)
+int object_open(struct target *target, const char *location, const struct open_options *options,
+                struct http_object *out, struct error *err)
 {
-    __attribute__((cleanup(object_free))) struct http_object object = {.file = OPENED_NONE};
+    char label[PATH_MAX];
+    http_label(location, label);
+    if (!target)
+        return open_offline(location, label, options, &out->file, err);
+    TRY(http_open(target, location, out, err));
+    return out->produce ? make_copy(out, label, &options->cache, err)
+                        : put_cache_before(&out->file, out->file.source->size, label, options, err);
+}
+
+int object_read(struct target *target, const char *location, const struct open_options *options,
+                struct volume **out, struct error *err)
+{
+    AUTO_OBJECT struct http_object object = OBJECT_NONE;
     AUTO(volume_close) struct volume *volume = NULL;
     char label[PATH_MAX];
     http_label(location, label);
-    TRY(options->cache.offline ? open_offline(location, label, options, &object.file, err)
-                               : open_online(location, label, options, credentials, &object, err));
+    TRY(object_open(target, location, options, &object, err));
     TRY(volume_read(&object.file, span_of(path_basename(label)), options, &volume, err));
-    if (object.has_version)
-        TRY(remember(&object, &options->cache, err));
+    TRY(object_remember(&object, &options->cache, err));
     if (!object.produce)
         TRY(cached_settle(object.file.source, err));
     *out = TAKE(volume);
