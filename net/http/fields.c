@@ -46,7 +46,7 @@ bool encoding_is_readable(struct span text)
 }
 
 /* As span_split(), but passes over what is in quotes. */
-static struct span split_unquoted(struct span *text, char separator)
+static struct span split_unquoted(struct span *text, uint8_t separator)
 {
     size_t size = 0;
     for (bool quoted = false; size < text->size && (quoted || text->data[size] != separator);) {

@@ -35,9 +35,9 @@ int object_remember(const struct http_object *object, const struct cache_options
                     struct error *err)
 {
     const struct opened *file = &object->file;
-    struct note note = {file->version, file->source->size, file->modified};
     if (!object->has_version)
         return 0;
+    struct note note = {file->version, file->source->size, file->modified};
     return offline_remember(options, span_of(object->address.text), span_at(&note, sizeof note),
                             err);
 }

@@ -113,7 +113,7 @@ void bundle_close(struct bundle *bundle)
 static bool is_of_header(struct bundled *file, size_t size)
 {
     return !file->settled && size < SMALL_READ &&
-           (size < SECTOR || (file->asked += size) <= HEADER_ALLOWANCE);
+           (size < SECTOR || atomic_fetch_add(&file->asked, size) < HEADER_ALLOWANCE);
 }
 
 static int bundled_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,

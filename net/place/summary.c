@@ -42,15 +42,15 @@ int summary_new(struct source **out, struct error *err)
     return 0;
 }
 
-void summary_add(struct source *source, struct source *file)
+void summary_add(struct source *summary, struct source *file)
 {
-    struct summary *summary = (struct summary *)source;
-    LOCK(&summary->mutex);
-    source->size = min_u64(source->size + file->size, MAX_SOURCE_SIZE);
-    if (summary->largest && summary->largest->size >= file->size)
+    struct summary *self = (struct summary *)summary;
+    LOCK(&self->mutex);
+    summary->size = min_u64(summary->size + file->size, MAX_SOURCE_SIZE);
+    if (self->largest && self->largest->size >= file->size)
         return;
-    source_close(summary->largest);
-    summary->largest = source_share(file);
+    source_close(self->largest);
+    self->largest = source_share(file);
 }
 
 void summary_attach(struct source *summary, struct volume *volume)

@@ -40,6 +40,19 @@ HTTP_SEEDS = [
     b' "Expiration": "2030-01-31T12:00:00.5+01:00"}',
     b"https://Example.org:443/a/../b?v=1&Expires=2&Signature=c&Key-Pair-Id=d#e",
     b"http://me:secret@[::1]/a?sv=1&sig=2",
+    b"https://example.org/a%20b/m.json?sv=1&sr=c&sig=2",
+    b"hf://datasets/org/name@refs/pr/1/a b/c.gguf",
+    b"hf://gpt2@feature%2Fx/",
+    b'<a>; title="x\\", y"; rel=prev, <../b?cursor=1>; rel="last next"',
+    b'{"id": "a/b", "sha": "%s", "gated": "auto", "lastModified": "2026-03-02T09:15:00.000Z"}'
+    % (b"1" * 40),
+    b'[{"type": "directory", "path": "a/b"}, {"type": "file", "path": "a/b", "size": 1},'
+    b' {"type": "file", "path": "a/c/d/e", "size": 2, "oid": "%s", "lfs": {"oid": "%s"}},'
+    b' {"type": "file", "path": "a/..\\u0000", "size": 0}]' % (b"1" * 40, b"2" * 64),
+    b"<ListBucketResult><IsTruncated>true</IsTruncated><Contents><Key>p/a/b+%2B</Key><Size>1</Size>"
+    b"<ETag>&quot;1&quot;</ETag><LastModified>2026-03-02T09:15:00Z</LastModified></Contents>"
+    b"<CommonPrefixes><Prefix>p/a/b+%2B/</Prefix></CommonPrefixes><EncodingType>url</EncodingType>"
+    b"<NextContinuationToken>t</NextContinuationToken></ListBucketResult>",
 ]
 
 
