@@ -8,13 +8,16 @@ foreach target : [
     'descriptor',
     'fold',
     'folder',
+    'gguf',
     'http',
     'npy',
+    'pickle',
     'safetensors',
     'seek_table',
     'server',
     'sidecar',
     'stream',
+    'zip',
 ]
     executable(
         'fuzz-' + target,

@@ -3,7 +3,7 @@
 struct converter {
     struct source source;
     struct slice input;
-    size_t width;
+    struct conversion how;
 };
 
 static int read_bools(struct source *source, void *out, size_t size, uint64_t offset,
@@ -19,16 +19,21 @@ static int read_bools(struct source *source, void *out, size_t size, uint64_t of
     return 0;
 }
 
-static int read_swapped(struct source *source, void *out, size_t size, uint64_t offset,
+static int read_numbers(struct source *source, void *out, size_t size, uint64_t offset,
                         struct error *err)
 {
     const struct converter *c = (struct converter *)source;
     AUTO_BYTES struct bytes numbers = {0};
-    size_t skipped = offset % c->width;
-    TRY(source_append(c->input.source, round_up(skipped + size, c->width),
+    size_t width = c->how.width;
+    size_t skipped = offset % width;
+    TRY(source_append(c->input.source, round_up(skipped + size, width),
                       c->input.offset + offset - skipped, &numbers, err));
+    size_t swap = c->how.swaps ? width - 1 : 0;
+    for (size_t i = 0; i < numbers.size / width; i++)
+        if (c->how.negates[(offset / width + i) % 2])
+            numbers.data[i * width + ((width - 1) ^ swap)] ^= 0x80;
     for (size_t i = 0; i < size; i++)
-        ((uint8_t *)out)[i] = numbers.data[(skipped + i) ^ (c->width - 1)];
+        ((uint8_t *)out)[i] = numbers.data[(skipped + i) ^ swap];
     return 0;
 }
 
@@ -39,27 +44,29 @@ static void converter_close(struct source *source)
 }
 
 static const struct source_ops bool_ops = {.read = read_bools, .close = converter_close};
-static const struct source_ops swap_ops = {.read = read_swapped, .close = converter_close};
+static const struct source_ops number_ops = {.read = read_numbers, .close = converter_close};
 
 static int converter_open(const struct source_ops *ops, uint64_t size, struct slice input,
-                          size_t width, struct source **out, struct error *err)
+                          struct conversion how, struct source **out, struct error *err)
 {
     struct converter *c;
     NEW(c, 1, err);
     source_init(&c->source, ops, size);
     source_share(input.source);
     c->input = input;
-    c->width = width;
+    c->how = how;
     *out = &c->source;
     return 0;
 }
 
 int packed_bools_open(struct slice input, struct source **out, struct error *err)
 {
-    return converter_open(&bool_ops, divide_up(input.size, 8), input, 1, out, err);
+    return converter_open(&bool_ops, divide_up(input.size, 8), input, (struct conversion){0}, out,
+                          err);
 }
 
-int swapped_bytes_open(struct slice input, size_t width, struct source **out, struct error *err)
+int numbers_converted_open(struct slice input, struct conversion conversion, struct source **out,
+                           struct error *err)
 {
-    return converter_open(&swap_ops, input.size, input, width, out, err);
+    return converter_open(&number_ops, input.size, input, conversion, out, err);
 }

@@ -119,7 +119,8 @@ static bool parse_order(struct span *text, struct foreign_tensor *tensor)
            close_parentheses(text, depth);
 }
 
-static int parse_dict(struct span text, struct foreign_tensor *tensor, struct error *err)
+static int parse_dict(struct span text, struct foreign_tensor *tensor, const char **instead,
+                      struct error *err)
 {
     unsigned seen = 0;
     open_parentheses(&text);
@@ -131,7 +132,10 @@ static int parse_dict(struct span text, struct foreign_tensor *tensor, struct er
         TRY(bytes_check(&name, err));
         struct span key = bytes_span(&name);
         if (span_is(key, "descr")) {
-            TRY(parse_type(&text, tensor, err));
+            if (parse_type(&text, tensor, err) != 0) {
+                *instead = err->code == EBADMSG ? "an array of a type that Hurray lacks" : NULL;
+                return -1;
+            }
             seen |= 1;
         } else if (span_is(key, "shape")) {
             TRY(parse_shape(&text, tensor, err));
@@ -147,35 +151,49 @@ static int parse_dict(struct span text, struct foreign_tensor *tensor, struct er
     return 0;
 }
 
-/* Versions 1 to 3. */
-static int read_header(struct source *file, struct foreign_tensor *tensor, struct error *err)
+/* Version 1 counts its header in two bytes, and versions 2 and 3 in four. */
+static size_t count_width(struct span header)
 {
-    uint8_t prefix[12];
-    AUTO_BYTES struct bytes header = {0};
-    REQUIRE(file->size >= sizeof prefix, err, "the .npy file is cut short");
-    TRY(source_read(file, prefix, sizeof prefix, 0, err));
-    REQUIRE(prefix[6] >= 1 && prefix[6] <= 3, err, ".npy version %u is not supported", prefix[6]);
-    size_t width = prefix[6] == 1 ? 2 : 4;
-    size_t size = load_le(prefix + 8, width);
-    REQUIRE(size <= MAX_HEADER_SIZE && range_fits(8 + width, size, file->size), err,
-            "the .npy header is cut short, or over the limit of 1 MiB");
-    TRY(source_append(file, size, 8 + width, &header, err));
-    TRY(parse_dict(bytes_span(&header), tensor, err));
+    return header.data[6] == 1 ? 2 : 4;
+}
 
-    tensor->offset = 8 + width + size;
+int npy_measure_header(struct span prefix, uint64_t file_size, uint64_t *size, struct error *err)
+{
+    REQUIRE(prefix.size >= NPY_PREFIX_SIZE, err, "the .npy file is cut short");
+    REQUIRE(prefix.data[6] >= 1 && prefix.data[6] <= 3, err, ".npy version %u is not supported",
+            prefix.data[6]);
+    *size = 8 + count_width(prefix) + load_le(prefix.data + 8, count_width(prefix));
+    REQUIRE(*size <= min_u64(MAX_HEADER_SIZE, file_size), err,
+            "the .npy header is cut short, or over the limit of 1 MiB");
+    return 0;
+}
+
+int npy_parse_header(struct span header, uint64_t file_size, struct foreign_tensor *tensor,
+                     const char **instead, struct error *err)
+{
+    struct cursor text = {header, false};
+    cursor_take(&text, 8 + count_width(header));
+    TRY(parse_dict(text.rest, tensor, instead, err));
     tensor->size = foreign_size(tensor);
-    REQUIRE(tensor->size <= file->size - tensor->offset, err,
+    REQUIRE(tensor->size <= file_size - header.size, err,
             "the .npy file is cut short: it has less data than its shape needs");
     REQUIRE(
-        tensor->size == file->size - tensor->offset, err,
+        tensor->size == file_size - header.size, err,
         "the .npy file has more data than its shape needs; save each array to a file of its own");
     return 0;
 }
 
 static int npy_read(struct builder *builder, struct span name, struct error *err)
 {
-    struct foreign_tensor tensor;
-    TRY(read_header(builder->volume->source, &tensor, err));
+    struct source *file = builder->volume->source;
+    AUTO_BYTES struct bytes header = {0};
+    struct foreign_tensor tensor = {0};
+    const char *instead;
+    TRY(source_append(file, min_u64(NPY_PREFIX_SIZE, file->size), 0, &header, err));
+    TRY(npy_measure_header(bytes_span(&header), file->size, &tensor.offset, err));
+    header.size = 0;
+    TRY(source_append(file, tensor.offset, 0, &header, err));
+    TRY(npy_parse_header(bytes_span(&header), file->size, &tensor, &instead, err));
     return foreign_add(builder, name, &tensor, err);
 }
 

@@ -118,7 +118,6 @@ const struct file_reader safetensors_reader = {
     .name = "safetensors",
     .format = FORMAT_FOREIGN,
     .suffixes = {SAFETENSORS_SUFFIX},
-    .is_weights = true,
     .recognise = is_safetensors,
     .read = safetensors_read,
 };

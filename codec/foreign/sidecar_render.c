@@ -1,5 +1,6 @@
 #include "codec/foreign/sidecar.h"
 #include "codec/foreign/summary.h"
+#include "codec/format/gguf_types.h"
 #include "codec/format/layout.h"
 #include "codec/format/quantization.h"
 #include "codec/format/sections.h"
@@ -169,6 +170,17 @@ static void render_sections(struct renderer *r, struct descriptor *d)
     f->blob(f, "trailing", &d->trailing, false);
 }
 
+static void render_gguf(struct renderer *r, const struct item *item, const struct descriptor *d)
+{
+    struct gguf_type type;
+    if (item->flags & ITEM_GGUF ? gguf_type_of_plain(descriptor_type(d), &type)
+                                : gguf_layout_of(d, &type))
+        put(r, "gguf",
+            json_pack("{ss sI sI sb}", "type", type.name, "block_elements",
+                      (json_int_t)type.block_elements, "block_bytes", (json_int_t)type.block_size,
+                      "raw", !type.has_values));
+}
+
 static void render_members(struct renderer *r, const struct volume *volume, uint32_t head)
 {
     json_t *members = json_array();
@@ -196,6 +208,7 @@ static int render_into(json_t *sidecar, const struct volume *volume, uint32_t in
     render_layout(&r, &d);
     render_buffers(&r, volume, item, &d);
     render_sections(&r, &d);
+    render_gguf(&r, item, &d);
     if (item->flags & ITEM_COMPOSITE)
         render_members(&r, volume, index);
     if (item->flags & ITEM_DAMAGED)

@@ -2,6 +2,9 @@
 
 #include <stdio.h>
 
+#include "codec/format/gguf_types.h"
+#include "codec/format/quantization.h"
+
 struct short_text summary_type(const struct descriptor *d)
 {
     const struct dtype *type = dtype_by_tag(d->type);
@@ -10,6 +13,17 @@ struct short_text summary_type(const struct descriptor *d)
         snprintf(name.text, sizeof name.text, "%s", type ? type->name : "extension");
     else
         snprintf(name.text, sizeof name.text, "0x%02X", d->type);
+    return name;
+}
+
+struct short_text summary_quantization(const struct descriptor *d)
+{
+    struct short_text name = {""};
+    struct gguf_type gguf;
+    if (gguf_layout_of(d, &gguf))
+        snprintf(name.text, sizeof name.text, "%s%s", gguf.name, gguf.has_values ? "" : " (raw)");
+    else if (quantization_name(d))
+        snprintf(name.text, sizeof name.text, "%s", quantization_name(d));
     return name;
 }
 

@@ -5,4 +5,6 @@
 #include "codec/format/descriptor.h"
 
 struct short_text summary_type(const struct descriptor *d);
+/* Its scheme or its GGUF type, which may be marked as raw; or nothing. */
+struct short_text summary_quantization(const struct descriptor *d);
 void summary_shape(const struct descriptor *d, struct bytes *out);

@@ -39,6 +39,7 @@ enum {
     LAYOUT_BLOCK_PAGED,
     LAYOUT_COMPOSITE,
     LAYOUT_HILBERT = 0x40,
+    LAYOUT_EXTENSION = 0xF0, /* The first of the private tags. */
 };
 
 enum { RULE_PARTITION = 1, RULE_OVERLAY, RULE_GROUP };

@@ -55,6 +55,14 @@ const struct dtype *dtype_by_name(struct span name)
     return NULL;
 }
 
+const struct dtype *dtype_by_any_name(struct span name)
+{
+    for (size_t i = 0; i < COUNT_OF(extensions); i++)
+        if (span_is(name, extensions[i].name))
+            return &extensions[i];
+    return dtype_by_name(name);
+}
+
 const struct dtype *dtype_by_safetensors_name(struct span name)
 {
     for (size_t i = 0; i < COUNT_OF(types) + COUNT_OF(extensions); i++) {

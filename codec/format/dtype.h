@@ -45,7 +45,8 @@ struct dtype {
 const struct dtype *dtype_at(size_t position);
 const struct dtype *dtype_by_tag(uint8_t tag);
 const struct dtype *dtype_by_name(struct span name);
-/* These two also know the types that we store as extensions, under tags of our choosing. */
+/* These also know the types that we store as extensions, under tags of our choosing. */
+const struct dtype *dtype_by_any_name(struct span name);
 const struct dtype *dtype_by_safetensors_name(struct span name);
 const struct dtype *dtype_of_extension(uint8_t tag);
 

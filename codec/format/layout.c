@@ -7,7 +7,7 @@ static void extension_fields(struct fields *f, struct descriptor *d)
 }
 
 static const struct layout extension_layout = {
-    .tag = 0xF0, .name = "extension", .max_rank = MAX_RANK, .fields = extension_fields};
+    .tag = LAYOUT_EXTENSION, .name = "extension", .max_rank = MAX_RANK, .fields = extension_fields};
 static const struct layout unknown_layout = {.name = "unknown", .max_rank = MAX_RANK};
 
 static const struct layout *const layouts[] = {

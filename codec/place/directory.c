@@ -157,7 +157,7 @@ static int add_entry(const struct reading *r, struct builder *builder,
     TRY(path_join(path, r->directory->path, entry->name, err));
     if (entry->flaw)
         return r->is_later ? 0 : place_pass_over(place, path, entry->flaw, err);
-    if (entry->is_folder || place_holds_tensors(place, path))
+    if (entry->is_folder || place_reader_of(place, path, NULL))
         TRY(add_link(r, builder, entry, entry->is_folder ? AS_FOLDER : AS_TENSORS, &file.source,
                      err));
     if (!entry->is_folder)

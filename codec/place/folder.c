@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "codec/foreign/gguf.h"
+#include "codec/place/kinds.h"
 #include "codec/place/member.h"
 #include "codec/place/shards.h"
 #include "codec/place/survey.h"
@@ -19,6 +21,7 @@ struct pending {
 struct composition {
     struct members members;
     bool is_model;
+    enum weights_kind kind;
     struct volume *volume;
     struct builder *builder;
     struct weights weights;
@@ -48,21 +51,27 @@ static void composition_free(struct composition *c)
 
 #define AUTO_COMPOSITION __attribute__((cleanup(composition_free)))
 
-static int member_graft(const struct composition *c, struct member *member, struct error *err)
+/* What lies beside a model's weights may be anything, such as the same weights in another format.
+ */
+static bool is_only_a_file(const struct composition *c, const struct member *member)
 {
-    TRY(member_read(&c->members, member, err));
-    return graft_begin(&member->graft, c->builder, member->volume, err);
+    if (c->is_model)
+        return reader_of_name(span_of(member->path)) != &safetensors_reader &&
+               weights_kind_of(member->path) != c->kind;
+    const struct file_reader *reader =
+        place_reader_of(c->members.place, member->path, &member->file);
+    return !reader || (reader->yields && c->kind == WEIGHTS_SAFETENSORS);
 }
 
 /* A file that only looks like tensors is kept as any other. One that is named so must be. */
 static int member_try(const struct composition *c, struct member *member, struct error *err)
 {
     const struct file_reader *named = reader_of_name(span_of(member->path));
-    if (c->is_model && !(named && named->is_weights))
+    if (!member->volume && is_only_a_file(c, member))
         return 0;
-    if (member_graft(c, member, err) == 0 || (!named && err->code == EBADMSG))
-        return 0;
-    return fail_within(err, "%s", member->path);
+    if (member_read(&c->members, member, err) == 0)
+        return graft_begin(&member->graft, c->builder, member->volume, err);
+    return !named && err->code == EBADMSG ? 0 : fail_within(err, "%s", member->path);
 }
 
 /* The file in which the index puts an item, or NULL. */
@@ -87,8 +96,11 @@ static int add_main_file(struct composition *c, const char *path, struct kv_list
     if (member_open(&c->members, path, &owned, err) != 0)
         return err->code == ENOENT ? fail_missing(&c->weights, path, err) : -1;
     struct member *member = owned;
-    if (member_graft(c, member, err) != 0)
+    if (member_read(&c->members, member, err) != 0)
         return fail_within(err, "%s", path);
+    if (member->volume->advice == gguf_part_advice)
+        member->volume->advice = NULL;
+    TRY(graft_begin(&member->graft, c->builder, member->volume, err));
     bytes_put(&c->main, span_at(&member, sizeof(struct member *)));
     TRY(bytes_check(&c->main, err));
     owned = NULL;
@@ -117,7 +129,8 @@ static int add_main_weights(struct composition *c, struct error *err)
         REQUIRE(builder_has_name(c->builder, span_of(name)), err,
                 "tensor %s is not in %s, where %s puts it", name, json_string_value(value),
                 c->weights.index);
-    return volume_set_kv(c->volume, bytes_span(&kv.section), err);
+    TRY(volume_set_kv(c->volume, bytes_span(&kv.section), err));
+    return c->kind == WEIGHTS_GGUF ? gguf_check_whole(c->volume, err) : 0;
 }
 
 /* Closes and opens folders until the builder is in the one with this path, which outlives that. */
@@ -236,16 +249,22 @@ static int add_entries(struct composition *c, const struct place_listing *survey
     return 0;
 }
 
+static bool is_weights(const struct composition *c, const struct place_entry *entry)
+{
+    enum weights_kind kind = entry_weights_kind(entry);
+    return kind == WEIGHTS_SAFETENSORS || (kind == c->kind && kind != WEIGHTS_NONE);
+}
+
 /* A main file may be hidden or excluded, and so in the place but not in the survey. */
-static int check_whole(const struct weights *weights, const struct place_listing *survey,
+static int check_whole(const struct composition *c, const struct place_listing *survey,
                        struct error *err)
 {
+    const struct weights *weights = &c->weights;
     AUTO(json_decref) json_t *present = NULL;
     const char *path;
     json_t *ignored;
     LIST_EACH(const struct place_entry, entry, &survey->entries)
-        if (!entry->flaw &&
-            (entry_is_weights(entry) || json_object_get(weights->files, entry->name)))
+        if (!entry->flaw && (is_weights(c, entry) || json_object_get(weights->files, entry->name)))
             TRY(json_put_name(&present, entry->name, json_true(), err));
     json_object_foreach(weights->files, path, ignored)
         if (!json_object_get(present, path))
@@ -281,7 +300,7 @@ static int read_weights_ahead(struct composition *c, const struct place_listing 
 {
     AUTO(json_decref) json_t *paths = NULL;
     LIST_EACH(const struct place_entry, entry, &survey->entries)
-        if (!entry->flaw && entry_is_weights(entry))
+        if (!entry->flaw && is_weights(c, entry))
             TRY(json_put_name(&paths, entry->name, json_true(), err));
     return members_read_ahead(&c->members, paths, err);
 }
@@ -294,10 +313,12 @@ static int compose(struct composition *c, struct place_listing *survey, struct e
     TRY(place_survey(place, folder, MAX_ENTRIES, survey, err));
     TRY(place_list(place, folder, &top, err));
     c->is_model = is_model_folder(place, folder, &top);
+    c->kind = folder_weights_kind(&top);
+    c->kind = c->kind == WEIGHTS_NONE ? listing_first_kind(survey) : c->kind;
     TRY(builder_new_volume((struct read_rules){0}, &c->volume, &c->builder, err));
     TRY(volume_add_origin(c->volume, top.origin, err));
     TRY(weights_choose(place, folder, &top, &c->weights, err));
-    TRY(check_whole(&c->weights, survey, err));
+    TRY(check_whole(c, survey, err));
     TRY(read_weights_ahead(c, survey, err));
     TRY(add_main_weights(c, err));
     TRY(add_entries(c, survey, err));
@@ -393,19 +414,21 @@ static int add_unmapped(struct composition *c, struct member *member, struct err
     return 0;
 }
 
-int sharded_set_read(struct place *place, const char *index, struct volume **out, struct error *err)
+int sharded_set_read(struct place *place, const char *name, struct volume **out, struct error *err)
 {
-    AUTO_COMPOSITION struct composition c = {.members = {place, .folder = ""}};
+    AUTO_COMPOSITION struct composition c = {{place, .folder = ""}, .kind = weights_kind_of(name)};
     TRY(builder_new_volume((struct read_rules){0}, &c.volume, &c.builder, err));
-    TRY(weights_of_index(place, "", index, &c.weights, err));
+    TRY(c.kind == WEIGHTS_GGUF ? shard_siblings(name, &c.weights.files, err)
+                               : weights_of_index(place, "", name, &c.weights, err));
+    c.volume->format_name = safetensors_reader.name;
     TRY(members_read_ahead(&c.members, c.weights.files, err));
     TRY(add_main_weights(&c, err));
     LIST_EACH(struct member *, member, &c.main) {
-        if (add_unmapped(&c, *member, err) != 0)
+        if (c.weights.map && add_unmapped(&c, *member, err) != 0)
             return fail_within(err, "%s", (*member)->path);
         note_version(&c.versions, (*member)->path, &(*member)->file);
+        c.volume->format_name = (*member)->volume->format_name;
     }
     c.volume->format = FORMAT_FOREIGN;
-    c.volume->format_name = safetensors_reader.name;
     return finish(&c, out, err);
 }

@@ -10,6 +10,6 @@ int folder_read(struct place *place, const char *folder, struct volume **out, st
 /* The stamp that this would give now. It also fails if the place's user may not read every file. */
 int folder_stamp(struct place *place, const char *folder, struct stamp *out, struct error *err);
 
-/* Reads the sharded set that an index at the top of the place names, as if it were one file. */
-int sharded_set_read(struct place *place, const char *index, struct volume **out,
-                     struct error *err);
+/* Reads a sharded set as if it were one file. `name` is its index or, of a split GGUF, any of its
+ * files, at the top of the place. */
+int sharded_set_read(struct place *place, const char *name, struct volume **out, struct error *err);

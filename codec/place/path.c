@@ -4,7 +4,9 @@
 
 #include "codec/place/directory.h"
 #include "codec/place/folder.h"
+#include "codec/place/kinds.h"
 #include "codec/place/local.h"
+#include "codec/place/shards.h"
 #include "codec/place/survey.h"
 #include "codec/place/weights.h"
 
@@ -16,23 +18,19 @@ static int is_bare_model(struct place *place, const struct place_listing *top, b
 {
     AUTO_PLACE_LISTING struct place_listing survey = PLACE_LISTING_NONE;
     AUTO_WEIGHTS struct weights weights = {0};
-    if (!listing_has_weights(top) || place_survey(place, "", LARGEST_BARE_MODEL, &survey, err) != 0)
+    enum weights_kind kind = folder_weights_kind(top);
+    if (kind == WEIGHTS_NONE || place_survey(place, "", LARGEST_BARE_MODEL, &survey, err) != 0)
         return 0;
-    LIST_EACH(const struct place_entry, entry, &survey.entries)
-        if (!entry->is_folder && (strchr(entry->name, '/') || !entry_is_weights(entry)) &&
-            place_holds_tensors(place, entry->name))
+    LIST_EACH(const struct place_entry, entry, &survey.entries) {
+        if (entry->is_folder || (!strchr(entry->name, '/') && entry_weights_kind(entry) == kind))
+            continue;
+        const struct file_reader *reader = place_reader_of(place, entry->name, NULL);
+        if (reader && !(reader->yields && kind == WEIGHTS_SAFETENSORS))
             return 0;
+    }
     TRY(weights_choose(place, "", top, &weights, err));
     *answer = weights.files != NULL;
     return 0;
-}
-
-static bool has_named_source(const struct place_listing *listing)
-{
-    LIST_EACH(const struct place_entry, entry, &listing->entries)
-        if (reader_of_name(span_of(entry->name)))
-            return true;
-    return false;
 }
 
 int place_read(struct place *place, struct volume *before, struct volume **out, struct error *err)
@@ -43,29 +41,32 @@ int place_read(struct place *place, struct volume *before, struct volume **out, 
     bool is_open_ended = place->options.follow || (before && before->format == FORMAT_DIRECTORY);
     top.stamped = is_open_ended || before;
     TRY(place_list(place, "", &top, err));
-    REQUIRE(!listing_has_file(&top, "pytorch_model.bin") || has_named_source(&top), err,
-            "this model has no safetensors weights; load it and call save_pretrained() first");
     bool as_one = place->options.as_one || is_model_folder(place, "", &top);
     if (!as_one && !is_open_ended)
         TRY(is_bare_model(place, &top, &as_one, err));
     TRY(as_one ? model_read(place, "", before, &volume, err)
                : directory_read(place, "", &top, before, &volume, err));
-    REQUIRE(is_open_ended || volume->count || listing_has_weights(&top), err,
-            "the folder has no safetensors, .npy or Hurray files; if it has sidecars, "
+    REQUIRE(is_open_ended || volume->count || listing_first_kind(&top) != WEIGHTS_NONE, err,
+            "the folder has no files of tensors; if it has sidecars, "
             "'hurray pack FOLDER -o OUT' makes one");
     *out = TAKE(volume);
     return 0;
 }
 
+static bool is_split_gguf(const char *name)
+{
+    return weights_kind_of(name) == WEIGHTS_GGUF && is_shard(name);
+}
+
 bool may_name_set(const char *name)
 {
-    return may_be_index(name);
+    return may_be_index(name) || is_split_gguf(name);
 }
 
 int place_read_file(struct place *place, const char *name, struct volume **out, struct error *err)
 {
     AUTO_OPENED struct opened file = OPENED_NONE;
-    if (may_be_index(name) && !place_holds_tensors(place, name))
+    if (is_split_gguf(name) || (may_be_index(name) && !place_reader_of(place, name, NULL)))
         return sharded_set_read(place, name, out, err);
     TRY(place_open(place, name, &file, err));
     return volume_read(&file, span_of(name), &place->options, out, err);

@@ -2,6 +2,8 @@
 
 #include <fnmatch.h>
 
+#include "codec/place/kinds.h"
+
 struct place *place_share(struct place *place)
 {
     place->owners++;
@@ -96,14 +98,23 @@ int place_pass_over(struct place *place, const char *path, const char *flaw, str
     return pass_over(&place->options.witness, err);
 }
 
-bool place_holds_tensors(struct place *place, const char *path)
+const struct file_reader *place_reader_of(struct place *place, const char *path,
+                                          const struct opened *file)
 {
-    AUTO_OPENED struct opened file = OPENED_NONE;
-    const struct file_reader *reader;
+    AUTO_OPENED struct opened own = OPENED_NONE;
+    const struct file_reader *reader = reader_of_name(span_of(path));
     struct error ignored;
-    return reader_of_name(span_of(path)) ||
-           (place_open(place, path, &file, &ignored) == 0 && file.source->size &&
-            opened_reader(&file, &reader, &ignored) == 0);
+    if (reader)
+        return reader;
+    if (place->judges_by_name)
+        return weights_kind_of(path) == WEIGHTS_NONE ? NULL : &archive_reader;
+    if (!file && place_open(place, path, &own, &ignored) != 0)
+        return NULL;
+    file = file ? file : &own;
+    return file->source->size && opened_reader(file, &reader, &ignored) == 0 &&
+                   reader_is_likely(reader, span_of(path))
+               ? reader
+               : NULL;
 }
 
 static bool is_excluded(const struct place *place, const char *folder, const char *name)

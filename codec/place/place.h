@@ -45,6 +45,7 @@ struct place {
     atomic_uint owners;
     struct open_options options; /* What they point to must outlive the place. */
     unsigned concurrency;        /* Files that are worth opening and reading at once; 0 is 1. */
+    bool judges_by_name;         /* A look at each file would cost too much. */
 };
 
 /* Adds an owner, and returns the place. Each owner closes it, and the last one frees it. */
@@ -69,8 +70,10 @@ struct stamp listing_stamp(const struct place_listing *listing);
 bool listing_has_file(const struct place_listing *listing, const char *name);
 /* Tells the place's witness of an entry's flaw. Worth 0 if the work can go on without it. */
 int place_pass_over(struct place *place, const char *path, const char *flaw, struct error *err);
-/* Judges by the name if it can, and otherwise by the first bytes. */
-bool place_holds_tensors(struct place *place, const char *path);
+/* The reader that a file is for, or NULL. Judges by the name if it can, and otherwise by the first
+ * bytes. `file` is NULL unless it is open already. */
+const struct file_reader *place_reader_of(struct place *place, const char *path,
+                                          const struct opened *file);
 
 /* For `list`. Hidden and excluded entries are not wanted, and are counted. */
 bool place_wants(const struct place *place, const char *folder, const char *name,

@@ -1,5 +1,7 @@
 #include "codec/place/shards.h"
 
+enum { MAX_SIBLINGS = 9999 };
+
 struct shard {
     struct span before, digits; /* The start of the path, with its dash; and the number. */
     const char *total, *rest;   /* From "-of-" on; and what follows the count. */
@@ -42,6 +44,26 @@ int shard_strip(const char *path, char out[PATH_MAX], struct error *err)
     return parse(path, &shard)
                ? path_format(out, err, "%.*s%s", (int)shard.before.size - 1, path, shard.rest)
                : path_format(out, err, "%s", path);
+}
+
+bool is_shard(const char *path)
+{
+    struct shard shard;
+    return parse(path, &shard) && shard.number && shard.number <= shard.count;
+}
+
+int shard_siblings(const char *path, json_t **out, struct error *err)
+{
+    struct shard shard;
+    char sibling[PATH_MAX];
+    REQUIRE(parse(path, &shard) && shard.count <= MAX_SIBLINGS, err,
+            "the set has more shards than the limit of %d", MAX_SIBLINGS);
+    for (uint64_t number = 1; number <= shard.count; number++) {
+        TRY(path_format(sibling, err, "%.*s%0*" PRIu64 "%s", SPAN_FORMAT(shard.before),
+                        (int)shard.digits.size, number, shard.total));
+        TRY(json_put_name(out, sibling, json_true(), err));
+    }
+    return 0;
 }
 
 /* A shard is known by its set and its number, however many zeros that is written with. */

@@ -9,6 +9,11 @@
 int shard_set_name(const char *path, char out[PATH_MAX], struct error *err);
 int shard_strip(const char *path, char out[PATH_MAX], struct error *err);
 
+/* Whether it is one of a set that counts from 1. */
+bool is_shard(const char *path);
+/* For those: gives an object whose keys are the paths of all shards of this one's set. */
+int shard_siblings(const char *path, json_t **out, struct error *err);
+
 /* `files` is an object whose keys are paths. Fails with the name of a shard that some of them lack,
  * unless those are all among the keys of `exempt`, which may be NULL. */
 int shards_check(json_t *files, const json_t *exempt, struct error *err);

@@ -3,13 +3,15 @@
 #include <stdio.h>
 
 #include "codec/foreign/safetensors.h"
+#include "codec/place/kinds.h"
 #include "codec/place/shards.h"
 #include "codec/volume/kept.h"
 
 #define CONFIG "config.json"
 #define PIPELINE "model_index.json"
 #define WEIGHTS_KEY "transformers_weights"
-#define MAIN_INDEX SAFETENSORS_MODEL ".index.json"
+#define PYTORCH_MODEL "pytorch_model.bin"
+#define INDEX ".index.json"
 #define MAX_JSON_SIZE (256 * MIB)
 
 static const char *const markers[] = {CONFIG, "adapter_config.json", PIPELINE};
@@ -20,16 +22,15 @@ void weights_free(struct weights *weights)
     json_decref(TAKE(weights->map));
 }
 
-bool entry_is_weights(const struct place_entry *entry)
+/* Where the suffix of its files stands in an index's name, or NULL. A variant's is
+ * NAME.safetensors.index.fp16.json, or NAME.safetensors.fp16.index.json. */
+static const char *index_suffix(const char *name, enum weights_kind kind)
 {
-    return !entry->is_folder && span_has_suffix(span_of(entry->name), SAFETENSORS_SUFFIX);
-}
-
-/* A variant's is NAME.safetensors.index.fp16.json, or NAME.safetensors.fp16.index.json. */
-static bool is_index(const char *name)
-{
-    const char *rest = strstr(name, SAFETENSORS_SUFFIX ".");
-    return rest && strstr(rest, ".index.") && span_ends_with(span_of(name), ".json");
+    const char *rest = strstr(name, kind == WEIGHTS_SAFETENSORS ? SAFETENSORS_SUFFIX "." : ".bin.");
+    return kind <= WEIGHTS_BIN && rest && strstr(rest, ".index.") &&
+                   span_ends_with(span_of(name), ".json")
+               ? rest
+               : NULL;
 }
 
 static int read_text(struct place *place, const char *folder, const char *name, struct bytes *out,
@@ -56,7 +57,7 @@ int weights_of_index(struct place *place, const char *folder, const char *index,
     out->map = json_incref(json_object_get(json, "weight_map"));
     snprintf(out->index, sizeof out->index, "%s", index);
     REQUIRE(json_is_object(out->map), err,
-            "%s: not a safetensors index: it has no \"weight_map\" (to pack sidecars, name their "
+            "%s: not an index of weights: it has no \"weight_map\" (to pack sidecars, name their "
             "folder)",
             index);
     json_object_foreach(out->map, tensor, file) {
@@ -100,18 +101,19 @@ static int choose_by_config(struct place *place, const char *folder, struct weig
         return 0;
     REQUIRE(kept_path_is_safe(json_span(named)), err,
             CONFIG ": " WEIGHTS_KEY " must name a file in its own folder");
-    if (is_index(name))
+    if (index_suffix(name, WEIGHTS_SAFETENSORS))
         return weights_of_index(place, folder, name, out, err);
     snprintf(out->index, sizeof out->index, CONFIG);
     return json_put_name(&out->files, name, json_true(), err);
 }
 
 /* A set's name without the shard's number and the suffix: "model", or "model.fp16". */
-static int family_of(const char *name, char family[PATH_MAX], struct error *err)
+static int family_of(const char *name, enum weights_kind kind, char family[PATH_MAX],
+                     struct error *err)
 {
-    if (is_index(name)) {
-        const char *suffix = strstr(name, SAFETENSORS_SUFFIX ".");
-        for (struct span rest = span_of(suffix + sizeof SAFETENSORS_SUFFIX); rest.size;) {
+    const char *suffix = index_suffix(name, kind);
+    if (suffix) {
+        for (struct span rest = span_of(strchr(suffix + 1, '.') + 1); rest.size;) {
             struct span word = span_split(&rest, '.');
             if (rest.size && !span_is(word, "index"))
                 return path_format(family, err, "%.*s.%.*s", (int)(suffix - name), name,
@@ -120,7 +122,7 @@ static int family_of(const char *name, char family[PATH_MAX], struct error *err)
         return path_format(family, err, "%.*s", (int)(suffix - name), name);
     }
     TRY(shard_strip(name, family, err));
-    family[strlen(family) - strlen(SAFETENSORS_SUFFIX)] = '\0';
+    *strrchr(family, '.') = '\0';
     return 0;
 }
 
@@ -172,23 +174,23 @@ static const char *first_name(void *set)
 }
 
 static int choose_only_set(struct place *place, const char *folder, const struct place_listing *top,
-                           struct weights *out, struct error *err)
+                           enum weights_kind kind, struct weights *out, struct error *err)
 {
     __attribute__((cleanup(sets_free))) struct sets sets = {0};
     char family[PATH_MAX];
     void *chosen = NULL;
     LIST_EACH(const struct place_entry, entry, &top->entries)
-        if (!entry->is_folder && !entry->flaw && is_index(entry->name))
+        if (!entry->is_folder && !entry->flaw && index_suffix(entry->name, kind))
             TRY(add_indexed_set(place, folder, top, entry->name, &sets, err));
     LIST_EACH(const struct place_entry, entry, &top->entries)
-        if (entry_is_weights(entry) && !json_object_get(sets.indexed, entry->name))
+        if (entry_weights_kind(entry) == kind && !json_object_get(sets.indexed, entry->name))
             TRY(add_named_set(entry->name, &sets, err));
     for (void *set = json_object_iter(sets.all); set; set = json_object_iter_next(sets.all, set)) {
-        TRY(family_of(first_name(set), family, err));
+        TRY(family_of(first_name(set), kind, family, err));
         TRY(json_put_name(&sets.families, family, json_true(), err));
     }
     for (void *set = json_object_iter(sets.all); set; set = json_object_iter_next(sets.all, set)) {
-        TRY(family_of(first_name(set), family, err));
+        TRY(family_of(first_name(set), kind, family, err));
         const char *dot = strrchr(family, '.');
         if (dot && json_object_getn(sets.families, family, (size_t)(dot - family)))
             continue; /* A variant. */
@@ -205,23 +207,19 @@ static int choose_only_set(struct place *place, const char *folder, const struct
 int weights_choose(struct place *place, const char *folder, const struct place_listing *top,
                    struct weights *out, struct error *err)
 {
+    enum weights_kind kind = folder_weights_kind(top);
+    const char *file = kind == WEIGHTS_BIN ? PYTORCH_MODEL : SAFETENSORS_MODEL;
+    const char *index = kind == WEIGHTS_BIN ? PYTORCH_MODEL INDEX : SAFETENSORS_MODEL INDEX;
     if (listing_has_file(top, CONFIG))
         TRY(choose_by_config(place, folder, out, err));
     if (out->files || out->map)
         return 0;
-    if (listing_has_file(top, SAFETENSORS_MODEL))
-        return json_put_name(&out->files, SAFETENSORS_MODEL, json_true(), err);
-    if (listing_has_file(top, MAIN_INDEX))
-        return weights_of_index(place, folder, MAIN_INDEX, out, err);
-    return choose_only_set(place, folder, top, out, err);
-}
-
-bool listing_has_weights(const struct place_listing *listing)
-{
-    LIST_EACH(const struct place_entry, entry, &listing->entries)
-        if (entry_is_weights(entry))
-            return true;
-    return false;
+    if (listing_has_file(top, file))
+        return json_put_name(&out->files, file, json_true(), err);
+    if (listing_has_file(top, index))
+        return weights_of_index(place, folder, index, out, err);
+    return choose_only_set(place, folder, top, kind == WEIGHTS_NONE ? WEIGHTS_SAFETENSORS : kind,
+                           out, err);
 }
 
 static bool has_weights(struct place *place, const char *folder, const char *name)
@@ -230,7 +228,8 @@ static bool has_weights(struct place *place, const char *folder, const char *nam
     char path[PATH_MAX];
     struct error ignored;
     return path_join(path, folder, name, &ignored) == 0 &&
-           place_list(place, path, &listing, &ignored) == 0 && listing_has_weights(&listing);
+           place_list(place, path, &listing, &ignored) == 0 &&
+           listing_first_kind(&listing) <= WEIGHTS_BIN;
 }
 
 bool has_model_marker(struct place *place, const char *folder)
@@ -246,8 +245,8 @@ bool has_model_marker(struct place *place, const char *folder)
     return false;
 }
 
-/* Only a pipeline keeps its weights in folders. Any directory of models might have a config.json.
- */
+/* Only a pipeline keeps its weights in folders. Any directory of models might have a config.json,
+ * and so might one with a GGUF file for each quantization. */
 bool is_model_folder(struct place *place, const char *folder, const struct place_listing *top)
 {
     if (listing_has_file(top, PIPELINE))
@@ -256,7 +255,7 @@ bool is_model_folder(struct place *place, const char *folder, const struct place
                 return true;
     for (size_t i = 0; i < COUNT_OF(markers); i++)
         if (listing_has_file(top, markers[i]))
-            return listing_has_weights(top);
+            return folder_weights_kind(top) < WEIGHTS_GGUF;
     return false;
 }
 

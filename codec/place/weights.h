@@ -20,12 +20,9 @@ int weights_choose(struct place *place, const char *folder, const struct place_l
 int weights_of_index(struct place *place, const char *folder, const char *index,
                      struct weights *out, struct error *err);
 
-/* Whether it has safetensors weights, and a file that tells a loader what they are. */
+/* Whether it has safetensors or PyTorch weights, and a file that tells a loader what they are. */
 bool is_model_folder(struct place *place, const char *folder, const struct place_listing *top);
 /* Whether it has such a file, which is quicker to tell than listing it. */
 bool has_model_marker(struct place *place, const char *folder);
 /* An index has no magic, so a file with a name like this is taken for one if it is nothing else. */
 bool may_be_index(const char *name);
-/* Whether it is a file that is named as safetensors, or has one. */
-bool entry_is_weights(const struct place_entry *entry);
-bool listing_has_weights(const struct place_listing *listing);

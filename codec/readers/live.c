@@ -124,6 +124,7 @@ static int advance(struct live *live, bool final, struct error *err)
         TRY(reader_of_source(source, &live->reader, err));
     if (live->reader != &stream_reader) {
         REQUIRE(!live->feed.window, err, "this is no stream, so 'keep' cannot let its items go");
+        live->builder->cache = &live->cache;
         return final ? reader_run(live->reader, live->builder, span_of(""), err) : 0;
     }
     if (stream_read(live->builder, &live->parsed, final, err) != 0)

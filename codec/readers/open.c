@@ -79,6 +79,7 @@ int volume_read(const struct opened *file, struct span name, const struct open_o
     REQUIRE(file->source->size <= MAX_SOURCE_SIZE, err,
             "the source is larger than the limit of 64 PiB");
     TRY(builder_new_volume(options->rules, &volume, &builder, err));
+    builder->cache = &options->cache;
     volume->source = source_share(file->source);
     volume->modified = file->modified;
     volume->version = file->version;

@@ -6,13 +6,22 @@
 static const struct file_reader *const readers[] = {READERS(ADDRESS_OF)};
 
 #define WEB_PAGE "this is a web page, not a Hurray file; check the address that it came from"
+#define OLD_CHECKPOINT                                                                             \
+    "this is a PyTorch checkpoint in the format before 1.6; save it again with "                   \
+    "torch.save(torch.load(OLD, weights_only=True), NEW)"
+#define OLD_GGML "this is a GGML file, the format before GGUF; convert the model again"
 
 static const struct {
     const char *magic, *explanation;
 } mistakes[] = {
     {"version ht", "this is a git-lfs pointer, not the file itself; fetch it with 'git lfs pull'"},
-    {"PK\3\4", "this is a .npz or a PyTorch checkpoint; save it as .npy or safetensors"},
-    {"GGUF", "this is a GGUF file, not a Hurray file"},
+    {"\x80\2\x8A\n\x6C\xFC\x9C\x46", OLD_CHECKPOINT},
+    {"\x80\3\x8A\n\x6C\xFC\x9C\x46", OLD_CHECKPOINT},
+    {"\x80\4\x95\r", OLD_CHECKPOINT},
+    {"\x80\5\x95\r", OLD_CHECKPOINT},
+    {"lmgg", OLD_GGML},
+    {"fmgg", OLD_GGML},
+    {"tjgg", OLD_GGML},
     {"<!", WEB_PAGE},
     {"<html", WEB_PAGE},
 };
@@ -28,7 +37,8 @@ int reader_of_start(struct span start, const struct file_reader **out, struct er
         REQUIRE(!span_skip(&start, mistakes[i].magic), err, "%s", mistakes[i].explanation);
     REQUIRE(!is_zstd(start), err,
             "this is zstd data, which cannot be followed or be compressed twice");
-    return fail_invalid(err, "not a Hurray file, nor safetensors or .npy");
+    return fail_invalid(
+        err, "not a Hurray file, nor safetensors, GGUF, .npy, .npz or a PyTorch checkpoint");
 }
 
 int reader_of_source(struct source *source, const struct file_reader **out, struct error *err)
@@ -57,6 +67,16 @@ const struct file_reader *reader_of_name(struct span file_name)
         if (strip_suffix(readers[i], &file_name))
             return readers[i];
     return NULL;
+}
+
+bool reader_is_likely(const struct file_reader *reader, struct span file_name)
+{
+    const uint8_t *dot = memrchr(file_name.data, '.', file_name.size);
+    struct span suffix = span_at(dot, dot ? file_name.size - (size_t)(dot - file_name.data) : 0);
+    for (struct span hints = span_of(reader->hints ? reader->hints : ""); hints.size;)
+        if (span_equal(span_split(&hints, ' '), suffix))
+            return true;
+    return !reader->hints || reader_of_name(file_name) == reader;
 }
 
 static void note_format(const struct file_reader *reader, struct volume *volume)

@@ -10,7 +10,8 @@ struct file_reader {
     const char *name; /* As source.json has it. */
     enum volume_format format;
     const char *suffixes[2]; /* A file that is named so is meant to have this format. */
-    bool is_weights;         /* It counts as tensors inside a model folder too. */
+    const char *hints;       /* If other kinds of files have its magic: more suffixes, or NULL. */
+    bool yields;             /* In a folder of safetensors weights it is only a file. */
     bool is_one_tensor;      /* Which is named for the file. */
     /* Judges by the first RECOGNITION_SIZE bytes, or all of a shorter file. */
     bool (*recognise)(struct span start);
@@ -25,7 +26,9 @@ struct file_reader {
     ROW(safetensors_reader)                                                                        \
     ROW(container_reader)                                                                          \
     ROW(stream_reader)                                                                             \
-    ROW(npy_reader)
+    ROW(npy_reader)                                                                                \
+    ROW(gguf_reader)                                                                               \
+    ROW(archive_reader)
 
 #define DECLARE_READER(name) extern const struct file_reader name;
 READERS(DECLARE_READER)
@@ -33,6 +36,8 @@ READERS(DECLARE_READER)
 /* Tells what a source is by its first bytes, and explains why if it is none of these. */
 int reader_of_start(struct span start, const struct file_reader **out, struct error *err);
 int reader_of_source(struct source *source, const struct file_reader **out, struct error *err);
+/* Whether a file that starts as this reader's, and has this name, is likely to be one. */
+bool reader_is_likely(const struct file_reader *reader, struct span file_name);
 /* The one that a file's name calls for, also with ".zst" after it; or NULL. */
 const struct file_reader *reader_of_name(struct span file_name);
 

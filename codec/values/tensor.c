@@ -66,10 +66,13 @@ int tensor_read(const struct tensor *tensor, uint64_t first, size_t count, void 
     const struct descriptor *d = &tensor->d;
     AUTO(free) int64_t *positions = NULL;
     AUTO(free) uint8_t *codes = NULL;
+    struct gguf_type gguf;
     if (stored)
         memset(stored, true, count);
     if (d->layout == LAYOUT_COMPOSITE)
         return merge_members(tensor, first, count, out, err);
+    if (gguf_layout_of(d, &gguf))
+        return gguf_read(tensor, &gguf, first, count, out, err);
 
     struct array data = array_of(tensor->volume, tensor->item, 0, d->type, d->byte_offset);
     data.type = descriptor_type(d);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "codec/base/sort.h"
+#include "codec/format/gguf_types.h"
 #include "codec/values/array.h"
 
 struct values;
@@ -55,6 +56,8 @@ int paged_tokens(const struct tensor *tensor, uint64_t *tokens, struct error *er
 /* `positions` is NULL if the elements are contiguous. */
 int dequantize(const struct tensor *tensor, uint64_t first, size_t count, const void *codes,
                const int64_t *positions, float *out, struct error *err);
+int gguf_read(const struct tensor *tensor, const struct gguf_type *type, uint64_t first,
+              size_t count, float *out, struct error *err);
 int merge_members(const struct tensor *head, uint64_t first, size_t count, void *out,
                   struct error *err);
 

@@ -1,5 +1,6 @@
 #include "codec/values/verify.h"
 
+#include "codec/source/deflate.h"
 #include "codec/values/values.h"
 #include "codec/volume/kept.h"
 
@@ -40,6 +41,17 @@ static int read_remainders(const struct volume *volume, struct error *err)
     return 0;
 }
 
+static int check_sums(const struct volume *volume, struct error *err)
+{
+    LIST_EACH(const struct checksum, sum, &volume->checksums) {
+        struct slice range = {volume_source(volume, sum->source), sum->range.offset,
+                              sum->range.size};
+        if (slice_check_crc(range, sum->crc, err) != 0)
+            return fail_within(err, "the array at byte %" PRIu64 " of a .npz", range.offset);
+    }
+    return 0;
+}
+
 int volume_verify(const struct volume *volume, const struct verification *how, struct error *err)
 {
     AUTO(values_free) struct values *values = NULL;
@@ -52,5 +64,6 @@ int volume_verify(const struct volume *volume, const struct verification *how, s
             return -1;
         how->report(how->context, err);
     }
-    return how->read_everything ? read_remainders(volume, err) : 0;
+    return how->read_everything && (read_remainders(volume, err) || check_sums(volume, err)) ? -1
+                                                                                             : 0;
 }

@@ -1,5 +1,6 @@
 #include "codec/volume/builder.h"
 
+#include "codec/format/gguf_types.h"
 #include "codec/format/layout.h"
 
 enum { MOST_DOTS = 16 };
@@ -118,6 +119,9 @@ static int close_composites(struct builder *builder, bool all, struct error *err
 static bool has_no_values(const struct descriptor *d)
 {
     bool is_group = d->layout == LAYOUT_COMPOSITE && d->composite.rule == RULE_GROUP;
+    struct gguf_type gguf;
+    if (gguf_layout_of(d, &gguf))
+        return !gguf.has_values || descriptor_is_dynamic(d);
     return is_group || !descriptor_type(d) || tag_is_private(d->layout) ||
            d->type == DTYPE_FLOAT128 || descriptor_is_dynamic(d);
 }

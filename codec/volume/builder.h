@@ -17,11 +17,12 @@ struct read_rules {
 struct builder {
     struct volume *volume;
     struct read_rules rules;
-    uint32_t count;               /* Items added, published or not. */
-    uint32_t top_level;           /* Positions used at the top. */
-    struct bytes open;            /* The composites and folders that are not complete. */
-    unsigned depth;               /* How many of them are composites. */
-    struct descriptor descriptor; /* Of the item that was added last. */
+    const struct cache_options *cache; /* For a reader, which may have to decompress. */
+    uint32_t count;                    /* Items added, published or not. */
+    uint32_t top_level;                /* Positions used at the top. */
+    struct bytes open;                 /* The composites and folders that are not complete. */
+    unsigned depth;                    /* How many of them are composites. */
+    struct descriptor descriptor;      /* Of the item that was added last. */
 };
 
 int builder_new(struct volume *volume, struct read_rules rules, struct builder **out,

@@ -9,7 +9,12 @@ static int pass_on_sources(struct graft *graft, struct error *err)
         bool wanted = source && (number || source != to->source);
         TRY(volume_add_source(to, wanted ? source_share(source) : NULL, &added, err));
     }
-    return 0;
+    LIST_EACH(const struct checksum, checksum, &graft->from->checksums) {
+        struct checksum copy = {checksum->range, graft_source(graft, checksum->source),
+                                checksum->crc};
+        LIST_ADD(&to->checksums, copy);
+    }
+    return bytes_check(&to->checksums, err);
 }
 
 static int keep_alive(struct volume *to, struct volume *lender, struct error *err)
@@ -34,12 +39,12 @@ int graft_begin(struct graft *graft, struct builder *builder, struct volume *fro
         TRY(volume_add_origin(to, *origin, err));
     if (from->damage)
         TRY(volume_note_damage(to, from->damage, err));
+    if (from->advice)
+        TRY(volume_advise(to, from->advice, err));
 
     LOCK(&to->mutex);
     if (from->modified > to->modified)
         to->modified = from->modified;
-    if (from->advice && !to->advice)
-        to->advice = from->advice;
     to->hidden += from->hidden;
     to->excluded += from->excluded;
     return 0;

@@ -40,6 +40,22 @@ bool kv_next(struct cursor *entries, struct kv_entry *entry)
     return !entries->overrun;
 }
 
+bool kv_find(struct span section, const char *key, struct kv_entry *entry)
+{
+    for (struct cursor entries = kv_begin(section); kv_next(&entries, entry);)
+        if (span_is(entry->key, key))
+            return true;
+    return false;
+}
+
+bool kv_number(const struct kv_entry *entry, uint64_t *out)
+{
+    if (entry->is_array || (entry->type != KV_INT64 && entry->type != KV_UINT64))
+        return false;
+    *out = load_le(entry->values.data, 8);
+    return entry->type == KV_UINT64 || *out <= INT64_MAX;
+}
+
 static int validate_values(const struct kv_entry *entry, struct error *err)
 {
     struct cursor values = {entry->values, false};

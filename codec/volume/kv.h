@@ -25,6 +25,9 @@ int kv_validate(struct span section, struct error *err);
 /* Iteration over a valid section, which may be empty. */
 struct cursor kv_begin(struct span section);
 bool kv_next(struct cursor *entries, struct kv_entry *entry);
+bool kv_find(struct span section, const char *key, struct kv_entry *entry);
+/* Gives false unless the entry is one integer that is not negative. */
+bool kv_number(const struct kv_entry *entry, uint64_t *out);
 /* The bytes of the next value, without its length. */
 struct span kv_take_value(struct cursor *values, uint8_t type);
 /* The content of an entry that is one string or one byte string. */

@@ -44,6 +44,7 @@ void volume_close(struct volume *volume)
     bytes_free(&volume->origins);
     bytes_free(&volume->kept);
     bytes_free(&volume->parts);
+    bytes_free(&volume->checksums);
     free(volume->damage);
     table_free(&volume->names);
     arena_free(&volume->arena);
@@ -151,6 +152,14 @@ struct totals volume_totals(const struct volume *volume, uint32_t first, uint32_
         totals.data_size += item_data_size(item);
     }
     return totals;
+}
+
+int volume_advise(struct volume *volume, const char *text, struct error *err)
+{
+    LOCK(&volume->mutex);
+    if (!volume->advice)
+        volume->advice = (const char *)arena_copy(&volume->arena, span_at(text, strlen(text) + 1));
+    return volume->advice ? 0 : fail_memory(err);
 }
 
 int volume_note_damage(struct volume *volume, const char *text, struct error *err)

@@ -21,6 +21,7 @@ enum {
     ITEM_OPAQUE = 1 << 3,  /* Has no defined values. */
     ITEM_LINK = 1 << 4,    /* A folder whose members are those of another volume; see links.h. */
     ITEM_KEPT = 1 << 5,    /* Part of a kept file; see kept.h. */
+    ITEM_GGUF = 1 << 6,    /* It has a plain type, and was read from a GGUF file. */
 };
 
 /* Kept small, with the descriptor still encoded: there may be millions. */
@@ -57,6 +58,12 @@ struct feed {
     struct window *window;        /* Or NULL. It has the items instead; see readers/window.h. */
 };
 
+/* What a file says that a range of it adds up to. Only `verify` reads it all to see. */
+struct checksum {
+    struct extent range;
+    uint32_t source, crc; /* The source's number, and a CRC-32 as in a zip. */
+};
+
 /* Items lie in chunks that double in size at first, as there may be thousands of small volumes. */
 enum { FIRST_CHUNK_BITS = 2, LAST_CHUNK_BITS = 18 };
 enum { ITEM_CHUNKS = LAST_CHUNK_BITS - FIRST_CHUNK_BITS + (MAX_ITEMS >> LAST_CHUNK_BITS) };
@@ -87,7 +94,8 @@ struct volume {
     bool was_folder;           /* Its kept files are all of one. */
     struct bytes kept, parts;  /* See kept.h. */
 
-    struct bytes links;   /* struct link *; see links.h. */
+    struct bytes checksums; /* struct checksum. */
+    struct bytes links;     /* struct link *; see links.h. */
     struct bytes origins; /* int: O_PATH descriptors of the local files behind it, if asked for. */
     struct bytes lenders; /* struct volume *, which some of its sources cannot do without. */
 
@@ -169,6 +177,8 @@ struct totals {
 /* Of the items from `first` to before `end`. */
 struct totals volume_totals(const struct volume *volume, uint32_t first, uint32_t end);
 
+/* Keeps a copy of the first advice that it is given. */
+int volume_advise(struct volume *volume, const char *text, struct error *err);
 /* Keeps a copy of the first fault that it is told of. */
 int volume_note_damage(struct volume *volume, const char *text, struct error *err);
 

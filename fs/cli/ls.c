@@ -3,7 +3,6 @@
 #include "codec/foreign/sidecar.h"
 #include "codec/foreign/summary.h"
 #include "codec/format/layout.h"
-#include "codec/format/quantization.h"
 #include "codec/volume/stem.h"
 #include "fs/cli/commands.h"
 
@@ -53,7 +52,7 @@ static void put_row(const struct volume *volume, uint32_t index, struct bytes *o
                          : composite               ? composite_rule_name(d.composite.rule)
                                                    : layout_by_tag(d.layout)->name;
     bytes_printf(out, "\t%s%s\t%s\t%s\t", layout, item->flags & ITEM_DAMAGED ? " (invalid)" : "",
-                 quantization_name(&d) ? quantization_name(&d) : "",
+                 summary_quantization(&d).text,
                  format_size(volume_totals(volume, index, item->end).data_size).text);
 }
 

@@ -111,7 +111,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     static const struct place_ops ops = {list_memory, open_memory, close_memory};
     for (int as_one = 0; as_one <= 1; as_one++) {
         struct open_options options = {.cache = {fuzz_folder(), .size = MIB}, .as_one = as_one};
-        struct memory_place memory = {{&ops, 1, options, 0}, span_at(data, size)};
+        struct memory_place memory = {{&ops, 1, .options = options}, span_at(data, size)};
         AUTO(volume_close) struct volume *volume = NULL;
         struct error err;
         uint32_t digest;

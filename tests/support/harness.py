@@ -68,6 +68,12 @@ def refusal(*command, status=1, **keywords):
     return lines[0]
 
 
+def capped_refusal(*command):
+    """The same within 256 MiB of data and ten seconds of processor, where no sanitizer needs more."""
+    is_plain = b"san_" not in Path(command[0]).read_bytes()
+    return refusal(*["prlimit", f"--data={256 * MIB}", "--cpu=10"] * is_plain, *command)
+
+
 def wait_until(condition, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := condition()):

@@ -1,0 +1,17 @@
+#include "codec/readers/table.h"
+#include "codec/volume/kv.h"
+#include "tests/fuzz/fuzz.h"
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    AUTO(volume_close) struct volume *volume = NULL;
+    struct error err;
+    uint32_t digest;
+    if (!gguf_reader.recognise(span_at(data, size)) ||
+        volume_from_memory(span_at(data, size), (struct read_rules){0}, &volume, &err) != 0)
+        return 0;
+    if ((volume->kv.size && kv_validate(volume->kv, &err) != 0) ||
+        exercise_volume(volume, &digest, &err) != 0)
+        abort();
+    return 0;
+}
