@@ -11,40 +11,73 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from tests.support.docs import examples, needs_models, run_example, section
-from tests.support.folders import PLAIN, write_folder
-from tests.support.harness import BUILD, HURRAY, MOUNT, ROOT, Mount, hurray, run
+from tests.e2e import test_hub
+from tests.support import checkpoints, ggufs
+from tests.support.docs import RECIPES, examples, mounts_ended, run_example, run_section, section
+from tests.support.folders import MODEL, PLAIN, check_view, weights, write_folder
+from tests.support.harness import BUILD, HURRAY, MIB, MOUNT, ROOT, assert_same, hurray, noise, run
 
 pytestmark = pytest.mark.plain_build
+hub = test_hub.hub
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 
 
-def test_the_readme_and_the_recipes_run(fuse, tmp_path):
+def test_the_recipes_that_read_a_tensor(fuse):
     Path("model-folder").mkdir()
     embed = np.full((3, 4), 1.5, np.float32)
     safetensors.numpy.save_file({"embed": embed}, "model-folder/model.safetensors")
-    printed, mounted = b"", Mount(tmp_path / "mnt")
-    try:
-        for page in "README.md", "docs/recipes.md":
-            for language in "sh", "python", "c":
-                for text in examples(page, language):
-                    printed += b"" if needs_models(text) else run_example(language, text)
-    finally:
-        mounted.unmount()
-    assert re.search(rb"^embed +float32 +\[3, ?4\] +row_major +48 B$", printed, re.M)
-    assert b"embed\tfloat32\t[3,4]\n48\n" in printed and printed.endswith(b"[]\n}\n1.5\n")
-    assert hurray("verify", "model.hry") == b"ok: 1 item\n"
-    assert embed.tobytes() in Path("model.hry").read_bytes()
+    with mounts_ended():
+        listed = run_section(RECIPES, "The model in these recipes")
+        assert re.search(rb"^embed +float32 +\[3, ?4\] +row_major +48 B$", listed, re.M)
+        assert run_section(RECIPES, "NumPy", "print(raw.sum())") == b"18.0\n"
+        printed = run_section(RECIPES, "jq")
+        assert printed.startswith(b"embed\tfloat32\t[3,4]\n48\n") and printed.endswith(b"[]\n}\n")
+        assert run_section(RECIPES, "C") == b"1.5\n"
+
+        assert run_section(RECIPES, "Base weights and a correction") == b"[0.   0.25 0.  ]\n"
+        merged = safetensors.numpy.load_file("tuned/.views/safetensors/model.safetensors")
+        assert list(merged) == ["embed"]
+        assert np.array_equal(merged["embed"], embed + np.float32([[0], [0.25], [0]]))
 
 
-def test_the_rollout_and_the_hand_off_run(fuse, tmp_path):
+def test_the_rollout_and_the_hand_off_run(fuse):
     write_folder("model-folder", PLAIN)
-    try:
-        printed = [run_example("bash", text) for text in examples("docs/recipes.md", "bash")]
-    finally:
-        for name in "models", "live":
-            Mount(tmp_path / name).unmount()
-    assert printed[0].endswith(b"config.json\nmodel.safetensors\n") and printed[1] == b"49.0\n"
+    with mounts_ended():
+        assert run_section(RECIPES, "A rollout").endswith(b"config.json\nmodel.safetensors\n")
+        assert run_section(RECIPES, "A hand-off") == b"49.0\n"
+
+
+def test_the_readme_mounts_a_remote_model(fuse, hub):
+    """test_models.py loads it, and test_containers.py shares it."""
+    files = {"config.json": {}, MODEL: weights(w=noise(8 * MIB).tobytes())}
+    hub.publish("openai-community/gpt2", files)
+    with mounts_ended():
+        heading = "Load a remote model without downloading it first"
+        run_example("sh", *examples("README.md", "sh", heading))
+        assert hub.store.sent < 2 * MIB
+        check_view(write_folder("published", files), "gpt2")
+
+
+def test_the_readme_opens_one_tensor(fuse):
+    blocks = ggufs.random_blocks(np.random.default_rng(0), "Q4_K", 3, 2)
+    ggufs.write("model.gguf", {"blk.0.attn_q.weight": blocks})
+    weight = np.arange(6, dtype=np.float32).reshape(2, 3)
+    state = {"model": {"fc.weight": checkpoints.tensor(weight)}, "epoch": 3}
+    Path("ckpt.pt").write_bytes(checkpoints.checkpoint(state))
+    with mounts_ended():
+        heading = "Open one tensor of a GGUF or a checkpoint in NumPy"
+        printed = run_section("README.md", heading, "numpy.savez('got', query, weight)")
+        assert Path("gguf/blk.0.attn_q.weight.bin").read_bytes() == blocks[0].tobytes()
+    assert b"Q4_K" in printed and json.loads(printed)["shape"] == [3, 512]
+    with np.load("got.npz") as got:
+        assert_same(got["arr_0"], ggufs.values_of(*blocks))
+        assert_same(got["arr_1"], weight)
+
+
+def test_the_readme_packs():
+    write_folder("model-folder", PLAIN)
+    run_section("README.md", "When to pack instead")
+    assert hurray("verify", "model.hry") == b"ok: 1 item\n"
 
 
 def test_the_smallest_sidecar_packs(save):

@@ -8,11 +8,12 @@ import pytest
 import safetensors.numpy
 
 from tests.support import wire
-from tests.support.docs import examples, needs_models, run_example
+from tests.support.docs import RECIPES, mounts_ended, run_section
 from tests.support.folders import check_view
-from tests.support.harness import hurray, wait_until
+from tests.support.harness import MOUNT, hurray, run, wait_until
 
 pytestmark = [pytest.mark.models, pytest.mark.timeout(900)]
+MODELS = "sentence-transformers/all-MiniLM-L6-v2", "openai-community/gpt2"
 
 
 def download(name):
@@ -24,13 +25,35 @@ def download(name):
 
 @pytest.fixture(scope="module")
 def folders():
-    return [
-        download(name)
-        for name in ("sentence-transformers/all-MiniLM-L6-v2", "openai-community/gpt2")
-    ]
+    return [download(name) for name in MODELS]
 
 
 TEXT = "Tensors are files."
+
+# These go on from an example of the manual.
+SAVE_STATE = """
+import numpy, torch
+state = model.eval()(torch.tensor([[101, 2000, 102]])).last_hidden_state
+numpy.save("outputs.npy", state.detach().numpy())
+"""
+SAVE_IMAGES = """
+import numpy, torch
+result = pipeline(generator=torch.manual_seed(0), num_inference_steps=2, output_type="np")
+numpy.save("outputs.npy", result.images)
+"""
+
+
+def encoded(folder):
+    from transformers import AutoModel, AutoTokenizer
+
+    tokens = AutoTokenizer.from_pretrained(folder)(TEXT, return_tensors="pt")
+    return AutoModel.from_pretrained(folder)(**tokens).last_hidden_state.detach().numpy()
+
+
+def last_state(model):
+    import torch
+
+    return model.eval()(torch.tensor([[101, 2000, 102]])).last_hidden_state.detach().numpy()
 
 
 def sharded_transformer(folders):
@@ -39,12 +62,7 @@ def sharded_transformer(folders):
     AutoModel.from_pretrained(folders[0]).save_pretrained("model", max_shard_size="30MB")
     AutoTokenizer.from_pretrained(folders[0]).save_pretrained("model")
     assert len(list(Path("model").glob("model-*-of-*.safetensors"))) > 1
-
-    def outputs(folder):
-        tokens = AutoTokenizer.from_pretrained(folder)(TEXT, return_tensors="pt")
-        return AutoModel.from_pretrained(folder)(**tokens).last_hidden_state.detach().numpy()
-
-    return "model", outputs
+    return "model", encoded
 
 
 def sentence_transformer(folders):
@@ -64,12 +82,8 @@ def sentence_transformer_with_a_head(folders):
 
 
 def peft_adapter(folders):
-    import torch
     from peft import LoraConfig, PeftModel, get_peft_model
     from transformers import AutoModel
-
-    def last_state(model):
-        return model.eval()(torch.tensor([[101, 2000, 102]])).last_hidden_state.detach().numpy()
 
     def outputs(folder):
         return last_state(PeftModel.from_pretrained(AutoModel.from_pretrained(folders[0]), folder))
@@ -161,9 +175,40 @@ def test_torch_maps_a_member(io, mount, save):
     assert np.array_equal(mapped.numpy(), values)
 
 
-def test_the_recipes_that_need_them(folders, mount, tmp_path):
+def test_a_model_on_the_hub_gives_the_outputs_of_its_download(folders, mount):
+    mounted = mount(f"hf://{MODELS[0]}", "view=safetensors")
+    assert np.array_equal(encoded(mounted.path), encoded(folders[0]))
+
+
+def test_the_readme_loads_a_remote_model(folders, fuse):
+    from transformers import AutoModel
+
+    with mounts_ended():
+        run_section("README.md", "Load a remote model without downloading it first", SAVE_STATE)
+    assert np.array_equal(np.load("outputs.npy"), last_state(AutoModel.from_pretrained(folders[1])))
+
+
+def test_the_recipes_for_pytorch_and_transformers(folders, mount, tmp_path):
     np.save("embed.npy", np.ones(4, np.float32))
     hurray("pack", folders[0], "embed.npy", "-o", "model.hry")
     mount("model.hry", at=tmp_path / "mnt")
-    recipes = [text for text in examples("docs/recipes.md", "python") if needs_models(text)]
-    assert [run_example("python", text) for text in recipes] == [b"", b""]
+    assert run_section(RECIPES, "PyTorch", "print(embed.sum().item())") == b"4.0\n"
+    run_section(RECIPES, "transformers", f"model(**tokenizer({TEXT!r}, return_tensors='pt'))")
+
+
+def test_the_recipe_for_peft(folders, fuse):
+    folder, outputs = peft_adapter(folders)
+    os.rename(folder, "adapter-folder")
+    os.mkdir("mnt")
+    with mounts_ended():
+        run(MOUNT, folders[0], "mnt")
+        run_section(RECIPES, "PEFT", SAVE_STATE)
+    assert np.array_equal(np.load("outputs.npy"), outputs("adapter-folder"))
+
+
+def test_the_recipe_for_diffusers(fuse):
+    folder, outputs = diffusers_pipeline(None)
+    os.rename(folder, "pipeline-folder")
+    with mounts_ended():
+        run_section(RECIPES, "diffusers", SAVE_IMAGES)
+    assert np.array_equal(np.load("outputs.npy"), outputs("pipeline-folder")[1])
