@@ -4,6 +4,7 @@
 
 #include "codec/base/sort.h"
 #include "codec/foreign/sidecar.h"
+#include "codec/place/kinds.h"
 #include "codec/source/regions.h"
 #include "codec/volume/stem.h"
 #include "codec/writer/metadata.h"
@@ -218,16 +219,19 @@ bool is_sidecar_folder(const char *path)
     bool has_json = false;
     bool has_pair = false;
     bool has_more = false;
-    if (listing_read(path, &listing, &ignored) != 0 ||
-        exists(path, span_of("pytorch_model.bin"), ""))
+    if (listing_read(path, &listing, &ignored) != 0)
         return false;
     for (size_t i = 0; i < listing.count; i++) {
         struct span name = span_of(listing.entries[i]->d_name);
         const struct file_reader *reader = reader_of_name(name);
         bool is_folder = exists(path, name, "/");
-        if (reader && reader->format == FORMAT_FOREIGN && !is_folder)
+        enum weights_kind kind = weights_kind_of(listing.entries[i]->d_name);
+        if (reader && reader->format == FORMAT_FOREIGN && !reader->yields && !is_folder)
             return false;
-        has_more |= reader || is_folder;
+        if (kind == WEIGHTS_BIN &&
+            !exists(path, span_at(name.data, name.size - strlen(".bin")), ".json"))
+            return false;
+        has_more |= reader || is_folder || kind != WEIGHTS_NONE;
         if (!span_ends_with(name, ".json"))
             continue;
         name.size -= strlen(".json");

@@ -11,7 +11,7 @@ from tests.support.servers import SEARCH_PATH
 
 PARTS = [local.reads, local.rereads, local.touches, local.page_cache]
 PARTS += [scale.many, scale.directory, scale.growth, scale.terabyte]
-PARTS += [formats.pack, formats.views, formats.gpt2, formats.zstd]
+PARTS += [formats.pack, formats.views, formats.gguf, formats.gpt2, formats.zstd]
 PARTS += [remote.level3, remote.latency, remote.cached, remote.traffic, remote.crowd, remote.s3]
 PARTS += [team.listing, team.handoff]
 NAMES = [part.__name__ for part in PARTS]

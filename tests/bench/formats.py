@@ -20,7 +20,7 @@ from tests.bench.rig import (
     work_on,
     write_tensor,
 )
-from tests.support import model, wire
+from tests.support import ggufs, model, wire
 from tests.support.harness import MIB, evict, hurray, noise, read_at, run
 
 
@@ -60,12 +60,28 @@ def decode_nf4(data, scales):
     return model.NF4[nibbles(data)].reshape(-1, 64) * scales
 
 
-def decode_bfloat16(data, _):
+def decode_bfloat16(data, scales):
     return np.left_shift(data.view(np.uint16), 16, dtype=np.uint32).view(np.float32)
 
 
-def views(rig):
+def first_read(decode, wanted):
     """Both sides start from a cached source on a fresh mount, and end by reading every value."""
+    work_on("source")
+    with hurray_mount("source") as mount:
+        warm_memory()
+        start = time.perf_counter()
+        if decode:
+            values = decode(np.memmap(mount / "t.bin", mode="r"))
+        else:
+            values = np.load(mount / ".views/npy/t.npy", mmap_mode="r")
+        values.max()
+        seconds = time.perf_counter() - start
+        assert np.array_equal(values.reshape(-1), wanted.reshape(-1))
+        del values
+    return wanted.nbytes / seconds / 1e9
+
+
+def views(rig):
     shape, count = [8192, 8192], 8192 * 8192
     scales = np.random.default_rng(0).uniform(0.5, 2, (count // 64, 1)).astype(np.float32)
     quantized = [noise(count // 2).tobytes(), scales.tobytes()]
@@ -79,28 +95,28 @@ def views(rig):
 
     targets = {"int4 per-block": 3, "NF4": 5, "bfloat16": 2}
 
-    def first_read(decode, wanted):
-        work_on("source")
-        with hurray_mount("source") as mount:
-            warm_memory()
-            start = time.perf_counter()
-            if decode:
-                values = decode(np.memmap(mount / "t.bin", mode="r"), scales)
-            else:
-                values = np.load(mount / ".views/npy/t.npy", mmap_mode="r")
-            values.max()
-            seconds = time.perf_counter() - start
-            assert np.array_equal(values.reshape(-1), wanted.reshape(-1))
-            del values
-        return 4 * count / seconds / 1e9
-
     for name, (dtype, buffers, section, decode) in cases.items():
         tensor = wire.Tensor(dtype, shape, buffers, quantization=section, name="t")
         Path("source").write_bytes(wire.container([tensor]))
-        wanted = decode(np.frombuffer(buffers[0], np.uint8), scales)
+        decode = partial(decode, scales=scales)
+        wanted = decode(np.frombuffer(buffers[0], np.uint8))
         got = rig.interleave({how: partial(first_read, how, wanted) for how in (None, decode)})
         work = f"first read of {name} through the npy view"
         rig.add(work, got[None], "NumPy", got[decode], "GB/s", targets[name])
+
+
+def gguf(rig):
+    blocks, kind = ggufs.random_blocks(np.random.default_rng(0), "Q4_K", 8192, 8192 // 256)
+    blocks.reshape(-1, 144)[:, :4].view(np.float16)[:] = 0.001
+    ggufs.write("source", {"t": (blocks, kind)})
+
+    def decode(data):
+        return ggufs.values_of(data.reshape(blocks.shape), kind)
+
+    wanted = decode(blocks)
+    got = rig.interleave({how: partial(first_read, how, wanted) for how in (None, decode)})
+    work = "first read of Q4_K through the npy view"
+    rig.add(work, got[None], "the gguf package", got[decode], "GB/s", 5)
 
 
 def gpt2(rig):

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import struct
 import zipfile
 from pathlib import Path
@@ -66,9 +67,9 @@ def test_values_are_those_of_numpy(write, way, mount, serve):
 def test_only_what_is_read_is_inflated(mount):
     np.savez_compressed("a.npz", a=np.arange(MIB), b=-np.arange(MIB))
     mounted = mount("a.npz", "view=npy")
-    assert b"a.npz" not in hurray("cache")
+    assert b".npy in a" not in hurray("cache")
     assert_same(np.load(mounted / "b.npy"), -np.arange(MIB))
-    assert hurray("cache").count(b"a.npz") == 1
+    assert re.findall(rb"(\w).npy in a", hurray("cache")) == [b"b"]
 
 
 def test_what_is_no_tensor_is_named(mount, save):
@@ -88,11 +89,12 @@ def test_what_is_no_tensor_is_named(mount, save):
 def test_damaged_data(method, size, mount, save):
     content = bytearray(zipped({"a.npy": npy(noise(size)), "b.npy": npy(7)}, method))
     content[size * 9 // 10] ^= 1
-    assert "checksum" in run(HURRAY, "verify", path := save(content), status=1).stderr.decode()
+    path = save(content)
+    assert "checksum" in run(HURRAY, "verify", path, status=1).stderr.decode()
     if method == zipfile.ZIP_DEFLATED:
         mounted = mount(path, "view=npy")
         with pytest.raises(OSError, match="Input/output"):
-            np.load(mounted / "a.npy")
+            (mounted / "a.npy").read_bytes()
         assert np.load(mounted / "b.npy") == 7
 
 

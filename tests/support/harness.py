@@ -69,7 +69,7 @@ def refusal(*command, status=1, **keywords):
 
 
 def capped_refusal(*command):
-    """The same within 256 MiB of data and ten seconds of processor, where no sanitizer needs more."""
+    """The same within 256 MiB and ten seconds of processor, unless a sanitizer needs more."""
     is_plain = b"san_" not in Path(command[0]).read_bytes()
     return refusal(*["prlimit", f"--data={256 * MIB}", "--cpu=10"] * is_plain, *command)
 
