@@ -5,8 +5,6 @@
 
 #include "codec/readers/table.h"
 
-#define LEFT_OUT_KEY "hurrayfs.left_out"
-
 enum { MOST_TOLD = 5 };
 
 static void archive_free(struct archive *archive)
@@ -40,7 +38,6 @@ static int tell_left_out(struct archive *archive, struct error *err)
     AUTO_BYTES struct bytes value = {0};
     AUTO_BYTES struct bytes advice = {0};
     struct cursor entries = {bytes_span(&archive->left_out), false};
-    char name[200];
     bytes_number(&value, KV_ARRAY, 1);
     bytes_number(&value, KV_STRING, 1);
     bytes_number(&value, archive->left_out_count, 4);
@@ -48,8 +45,7 @@ static int tell_left_out(struct archive *archive, struct error *err)
     TRY(bytes_check(&value, err));
     TRY(kv_list_add(&archive->kv, span_of(LEFT_OUT_KEY), bytes_span(&value), err));
 
-    text_printable(name, sizeof name, archive->name);
-    bytes_printf(&advice, "left out of %s", name);
+    bytes_printf(&advice, "left out");
     for (uint32_t i = 0; i < min_u64(archive->left_out_count, MOST_TOLD); i++) {
         struct span entry = cursor_counted(&entries, 4);
         bytes_printf(&advice, "%s%.*s", i ? ", " : ": ", SPAN_FORMAT(entry));
@@ -58,7 +54,7 @@ static int tell_left_out(struct archive *archive, struct error *err)
         bytes_printf(&advice, ", and %" PRIu32 " more under " LEFT_OUT_KEY " in the metadata",
                      archive->left_out_count - MOST_TOLD);
     TRY(bytes_check(&advice, err));
-    return volume_advise(archive->builder->volume, (const char *)advice.data, err);
+    return volume_advise(archive->builder->volume, span_of(""), (const char *)advice.data, err);
 }
 
 /* A checkpoint's members are in one folder, of any name. */

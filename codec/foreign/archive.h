@@ -4,6 +4,8 @@
 #include "codec/foreign/zip.h"
 #include "codec/volume/kv.h"
 
+#define LEFT_OUT_KEY "hurrayfs.left_out"
+
 /* A file that is being read. */
 struct archive {
     struct builder *builder;

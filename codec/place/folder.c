@@ -63,6 +63,12 @@ static bool is_only_a_file(const struct composition *c, const struct member *mem
     return !reader || (reader->yields && c->kind == WEIGHTS_SAFETENSORS);
 }
 
+static int begin_graft(const struct composition *c, struct member *member, struct error *err)
+{
+    TRY(volume_advise(c->volume, span_of(member->path), member->volume->advice, err));
+    return graft_begin(&member->graft, c->builder, member->volume, err);
+}
+
 /* A file that only looks like tensors is kept as any other. One that is named so must be. */
 static int member_try(const struct composition *c, struct member *member, struct error *err)
 {
@@ -70,7 +76,7 @@ static int member_try(const struct composition *c, struct member *member, struct
     if (!member->volume && is_only_a_file(c, member))
         return 0;
     if (member_read(&c->members, member, err) == 0)
-        return graft_begin(&member->graft, c->builder, member->volume, err);
+        return begin_graft(c, member, err);
     return !named && err->code == EBADMSG ? 0 : fail_within(err, "%s", member->path);
 }
 
@@ -100,7 +106,7 @@ static int add_main_file(struct composition *c, const char *path, struct kv_list
         return fail_within(err, "%s", path);
     if (member->volume->advice == gguf_part_advice)
         member->volume->advice = NULL;
-    TRY(graft_begin(&member->graft, c->builder, member->volume, err));
+    TRY(begin_graft(c, member, err));
     bytes_put(&c->main, span_at(&member, sizeof(struct member *)));
     TRY(bytes_check(&c->main, err));
     owned = NULL;

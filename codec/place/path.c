@@ -19,6 +19,9 @@ static int is_bare_model(struct place *place, const struct place_listing *top, b
     AUTO_PLACE_LISTING struct place_listing survey = PLACE_LISTING_NONE;
     AUTO_WEIGHTS struct weights weights = {0};
     enum weights_kind kind = folder_weights_kind(top);
+    LIST_EACH(const struct place_entry, entry, &top->entries)
+        if (entry->is_folder && place->judges_by_name)
+            return 0; /* It may have millions of entries, each thousand for a request. */
     if (kind == WEIGHTS_NONE || place_survey(place, "", LARGEST_BARE_MODEL, &survey, err) != 0)
         return 0;
     LIST_EACH(const struct place_entry, entry, &survey.entries) {

@@ -60,6 +60,13 @@ INLINE void scale_codes(const uint8_t *restrict codes, size_t count, int zero, f
         out[i] = scale * (float)((int8_t)codes[i] - zero) - minimum;
 }
 
+/* In halves, as its nibbles were stored: one load of two fresh stores would have to wait. */
+INLINE void scale_small(const uint8_t *codes, int zero, float scale, float minimum, float *out)
+{
+    scale_codes(codes, 16, zero, scale, minimum, out);
+    scale_codes(codes + 16, 16, zero, scale, minimum, out + 16);
+}
+
 /* Q4_0, Q4_1, Q5_0 and Q5_1: a scale, perhaps an offset, perhaps fifth bits, and nibbles. */
 INLINE void decode_small(const uint8_t *in, unsigned bits, bool has_offset, float *out)
 {
@@ -68,7 +75,7 @@ INLINE void decode_small(const uint8_t *in, unsigned bits, bool has_offset, floa
     add_fields(rest + (bits == 5 ? 4 : 0), 16, 4, 0, codes);
     if (bits == 5)
         add_fifth_bits(rest, codes);
-    scale_codes(codes, 32, has_offset ? 0 : 1 << (bits - 1), half_at(in),
+    scale_small(codes, has_offset ? 0 : 1 << (bits - 1), half_at(in),
                 has_offset ? -half_at(in + 2) : 0, out);
 }
 
@@ -82,7 +89,7 @@ INLINE void decode_mxfp4(const uint8_t *in, float *out)
         uint8_t size = (uint8_t)(low + (low > 4 ? low - 4 : 0) + (low == 7 ? 2 : 0));
         codes[i] = (uint8_t)(codes[i] > 7 ? -size : size);
     }
-    scale_codes(codes, 32, 0, float_of_bits(*in < 2 ? 1U << (21 + *in) : (*in - 1U) << 23), 0, out);
+    scale_small(codes, 0, float_of_bits(*in < 2 ? 1U << (21 + *in) : (*in - 1U) << 23), 0, out);
 }
 
 /* 16 bytes of a scale and a minimum each, 64 of codes, and the units of both. */

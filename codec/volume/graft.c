@@ -39,8 +39,7 @@ int graft_begin(struct graft *graft, struct builder *builder, struct volume *fro
         TRY(volume_add_origin(to, *origin, err));
     if (from->damage)
         TRY(volume_note_damage(to, from->damage, err));
-    if (from->advice)
-        TRY(volume_advise(to, from->advice, err));
+    TRY(volume_advise(to, span_of(""), from->advice, err));
 
     LOCK(&to->mutex);
     if (from->modified > to->modified)

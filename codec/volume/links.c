@@ -131,6 +131,7 @@ static int add_link(struct flattening *f, struct volume *volume, const struct it
     if (link_follow(volume_link(volume, item->source), &target, err) != 0)
         return pass_over(f->witness, err);
     bytes_put(&f->path, item_name(item));
+    TRY(volume_advise(f->builder->volume, bytes_span(&f->path), target->advice, err));
     bytes_fill(&f->path, '/', 1);
     TRY(bytes_check(&f->path, err));
     TRY(builder_open_folder(f->builder, item_name(item), err));

@@ -154,11 +154,18 @@ struct totals volume_totals(const struct volume *volume, uint32_t first, uint32_
     return totals;
 }
 
-int volume_advise(struct volume *volume, const char *text, struct error *err)
+int volume_advise(struct volume *volume, struct span path, const char *text, struct error *err)
 {
+    AUTO_BYTES struct bytes advice = {0};
+    char printable[200];
     LOCK(&volume->mutex);
-    if (!volume->advice)
-        volume->advice = (const char *)arena_copy(&volume->arena, span_at(text, strlen(text) + 1));
+    if (volume->advice || !text)
+        return 0;
+    text_printable(printable, sizeof printable, path);
+    bytes_printf(&advice, "%s%s%s", printable, path.size ? ": " : "", text);
+    TRY(bytes_check(&advice, err));
+    volume->advice =
+        (const char *)arena_copy(&volume->arena, span_at(advice.data, advice.size + 1));
     return volume->advice ? 0 : fail_memory(err);
 }
 

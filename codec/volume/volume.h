@@ -177,8 +177,9 @@ struct totals {
 /* Of the items from `first` to before `end`. */
 struct totals volume_totals(const struct volume *volume, uint32_t first, uint32_t end);
 
-/* Keeps a copy of the first advice that it is given. */
-int volume_advise(struct volume *volume, const char *text, struct error *err);
+/* Keeps a copy of the first advice that is not NULL. It is about what lies at `path`, unless that
+ * is empty. */
+int volume_advise(struct volume *volume, struct span path, const char *text, struct error *err);
 /* Keeps a copy of the first fault that it is told of. */
 int volume_note_damage(struct volume *volume, const char *text, struct error *err);
 

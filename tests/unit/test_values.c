@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "codec/format/address.h"
+#include "codec/values/gguf_blocks.h"
 #include "codec/values/kernels.h"
 #include "codec/values/numbers.h"
 #include "codec/values/verify.h"
@@ -218,6 +219,23 @@ static void vector_kernels_match_the_portable_ones(void **state)
     }
 }
 
+static void gguf_blocks_decode_alike_on_any_processor(void **state)
+{
+    uint64_t random = 0;
+    uint8_t blocks[8 * GGUF_LARGEST_BLOCK];
+    for (size_t i = 0; i < sizeof blocks; i++) /* No scale is NaN, whose sign may differ. */
+        blocks[i] = (uint8_t)(next_random(&random) & (i % 2 ? 0xFB : 0xFF));
+    for (uint32_t id = 0; id <= GGUF_MXFP4; id++) {
+        struct gguf_type type = gguf_type_by_id(id);
+        float out[2][8 * GGUF_LARGEST_BLOCK] = {{0}, {1}};
+        if (type.plain || !type.has_values)
+            continue;
+        gguf_decode(&type, blocks, 8, out[0]);
+        gguf_decode_portable(&type, blocks, 8, out[1]);
+        assert_memory_equal(out[0], out[1], sizeof out[0]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -231,6 +249,7 @@ int main(void)
         cmocka_unit_test(small_floats_come_from_their_bit_fields),
         cmocka_unit_test(rounding_is_to_even),
         cmocka_unit_test(vector_kernels_match_the_portable_ones),
+        cmocka_unit_test(gguf_blocks_decode_alike_on_any_processor),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
