@@ -20,6 +20,7 @@ net_lib = static_library(
         'client/whole.c',
         'http/address.c',
         'http/answer.c',
+        'http/bearer.c',
         'http/channel.c',
         'http/command.c',
         'http/document.c',

@@ -90,9 +90,9 @@ static void mark_in_use(struct cache_entry *entry)
 
 void entry_pin(struct cache_entry *entry, bool pinned)
 {
-    if (pinned)
+    if (pinned && !entry->pinned)
         mark_set(entry->folder, entry->name.text, MARK_PINNED);
-    else if (entry->pinned)
+    else if (!pinned && entry->pinned)
         mark_clear(entry->folder, entry->name.text, MARK_PINNED);
     entry->pinned = pinned;
 }

@@ -8,6 +8,12 @@ enum { MARK_BITS = 27 }; /* Each entry has so many marks, placed by a hash of it
 
 static pthread_mutex_t opening = PTHREAD_MUTEX_INITIALIZER;
 static struct cache_folder *all;
+static pthread_mutex_t marking = PTHREAD_MUTEX_INITIALIZER;
+
+struct holders {
+    struct map_entry entry; /* The key is the mark's place in the ledger. */
+    unsigned count;
+};
 
 /* Under sudo these variables can still name the caller's home, which is not ours to write to. */
 static const char *own_folder(const char *variable)
@@ -73,6 +79,7 @@ static void folder_free(struct cache_folder *folder)
     close_at_exit(&folder->probe);
     close_at_exit(&folder->ledger);
     close_at_exit(&folder->fd);
+    map_free(&folder->holders, free);
     free(folder);
 }
 
@@ -135,14 +142,51 @@ static bool try_lock(const struct cache_folder *folder, struct flock lock)
     return fcntl(folder->ledger, F_OFD_SETLK, &lock) == 0 || (errno != EAGAIN && errno != EACCES);
 }
 
-bool mark_set(const struct cache_folder *folder, const char *entry, uint64_t mark)
+/* Without memory it goes uncounted, and the mark may end early. */
+static void add_holder(struct map *map, uint64_t place)
 {
-    return try_lock(folder, lock_of(entry, mark, mark < MARK_CLAIMS ? F_RDLCK : F_WRLCK));
+    struct error ignored;
+    struct holders *holders = map_find(map, place);
+    if (holders) {
+        holders->count++;
+    } else if ((holders = allocate_raw(1, sizeof *holders))) {
+        *holders = (struct holders){.entry.key = place, .count = 1};
+        if (map_add(map, &holders->entry, &ignored) != 0)
+            free(holders);
+    }
 }
 
-void mark_clear(const struct cache_folder *folder, const char *entry, uint64_t mark)
+/* Returns whether any are left. */
+static bool remove_holder(struct map *map, uint64_t place)
 {
-    try_lock(folder, lock_of(entry, mark, F_UNLCK));
+    struct holders *holders = map_find(map, place);
+    if (!holders || --holders->count)
+        return holders;
+    map_remove(map, &holders->entry);
+    free(holders);
+    return false;
+}
+
+bool mark_set(struct cache_folder *folder, const char *entry, uint64_t mark)
+{
+    if (mark >= MARK_CLAIMS)
+        return try_lock(folder, lock_of(entry, mark, F_WRLCK));
+    struct flock lock = lock_of(entry, mark, F_RDLCK);
+    LOCK(&marking);
+    add_holder(&folder->holders, (uint64_t)lock.l_start);
+    return try_lock(folder, lock);
+}
+
+void mark_clear(struct cache_folder *folder, const char *entry, uint64_t mark)
+{
+    struct flock lock = lock_of(entry, mark, F_UNLCK);
+    if (mark >= MARK_CLAIMS) {
+        try_lock(folder, lock);
+        return;
+    }
+    LOCK(&marking);
+    if (!remove_holder(&folder->holders, (uint64_t)lock.l_start))
+        try_lock(folder, lock);
 }
 
 bool mark_is_set(const struct cache_folder *folder, const char *entry, uint64_t mark)
@@ -158,5 +202,5 @@ bool ledger_try_lock(const struct cache_folder *folder)
 
 void ledger_unlock(const struct cache_folder *folder)
 {
-    mark_clear(folder, NULL, 0);
+    try_lock(folder, lock_of(NULL, 0, F_UNLCK));
 }

@@ -2,6 +2,7 @@
  * user's processes. It has a folder for each entry (entry.h), and the file `ledger` (room.h). */
 #pragma once
 
+#include "codec/base/hash.h"
 #include "codec/base/io.h"
 #include "codec/source/source.h"
 
@@ -39,6 +40,7 @@ struct cache_folder {
     _Atomic uint64_t resting_until;
 
     unsigned owners;
+    struct map holders; /* Of the marks that are not claims. */
     struct cache_folder *next;
 };
 
@@ -57,9 +59,10 @@ enum {
     MARK_CLAIMS, /* Plus a block's number: one process is fetching that block. */
 };
 
-/* Returns false if another process has the claim. */
-bool mark_set(const struct cache_folder *folder, const char *entry, uint64_t mark);
-void mark_clear(const struct cache_folder *folder, const char *entry, uint64_t mark);
+/* Returns false if another process has the claim. Any other mark stays until it has been cleared as
+ * often as it was set: two versions of a model may have one entry open. */
+bool mark_set(struct cache_folder *folder, const char *entry, uint64_t mark);
+void mark_clear(struct cache_folder *folder, const char *entry, uint64_t mark);
 bool mark_is_set(const struct cache_folder *folder, const char *entry, uint64_t mark);
 /* The ledger's own lock, which one process has at a time. */
 bool ledger_try_lock(const struct cache_folder *folder);

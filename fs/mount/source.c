@@ -15,6 +15,16 @@ static int anchor(const char **path, char room[PATH_MAX], struct error *err)
     return 0;
 }
 
+static int anchor_credentials(struct mount_source *source, struct error *err)
+{
+    struct credentials *given = &source->options.credentials;
+    const char **paths[COUNT_OF(source->credentials)] = {&given->ca, &given->cert, &given->key,
+                                                         &given->token_file};
+    for (size_t i = 0; i < COUNT_OF(paths); i++)
+        TRY(anchor(paths[i], source->credentials[i], err));
+    return 0;
+}
+
 static int verify(struct volume *volume, struct error *err)
 {
     AUTO(volume_close) struct volume *flat = NULL;
@@ -54,6 +64,7 @@ int mount_source_open(struct mount_source *source, const struct mount_options *o
     open->avoided = mount_point;
     open->witness.tell = service_log_omission;
     TRY(anchor(&open->cache.dir, source->cache_dir, err));
+    TRY(anchor_credentials(source, err));
     if (is_path && **location)
         TRY(anchor(location, source->path, err));
     TRY(update(source, false, err));

@@ -9,7 +9,7 @@ struct mount_source {
     bool verify;
     atomic_bool verifying;
     /* The daemon leaves its working directory, and goes on opening these. */
-    char path[PATH_MAX], cache_dir[PATH_MAX];
+    char path[PATH_MAX], cache_dir[PATH_MAX], credentials[4][PATH_MAX];
     bool is_fixed; /* No path leads to it, so nothing can take its place. */
 };
 

@@ -170,6 +170,7 @@ int request_send(struct target *target, const struct request *request, struct at
     attempt->peer_is_busy = clock_ms() < target->retry.held_until;
     if (attempt->peer_is_busy)
         return fail(err, EAGAIN, "the server asks us to wait");
+    uint64_t token = bearer_number(&target->bearer);
     int result = exchange_in_region(target, request, attempt->silence_ms, answer, err);
     obey(&target->retry, answer);
     if (result == 0 && answer_is_success(answer)) {
@@ -181,6 +182,7 @@ int request_send(struct target *target, const struct request *request, struct at
     if (result == 0 && target->explain)
         target->explain(target, answer, err);
     judge_failure(target, answer, attempt, err);
+    attempt->peer_is_busy |= answer->status == 401 && bearer_renew(&target->bearer, token);
     return -1;
 }
 

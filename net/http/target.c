@@ -5,15 +5,9 @@
 static int open_http(struct target *target, const char *location, const char *token_file,
                      struct error *err)
 {
-    struct bytes *token = &target->bearer;
     if (!(target->url = strdup(location)))
         return fail_memory(err);
-    if (token_file)
-        TRY(read_secret(token_file, token, err));
-    if (token->size &&
-        (memchr(token->data, '\n', token->size) || memchr(token->data, '\r', token->size)))
-        return fail(err, EINVAL, "the token has more than one line");
-    return 0;
+    return token_file ? bearer_read(&target->bearer, token_file, err) : 0;
 }
 
 /* libcurl opens these files later, when the daemon has left its working directory. */
@@ -27,6 +21,7 @@ int target_open(const char *location, const struct credentials *credentials, uin
 {
     NEW(*out, 1, err);
     struct target *target = target_share(*out);
+    bearer_init(&target->bearer);
     if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         return fail(err, EIO, "cannot set up libcurl");
     target->retry.timeout_ms = timeout_ms;
@@ -53,7 +48,7 @@ void target_close(struct target *target)
     channels_free(&target->channels);
     free(target->url);
     s3_close(target->s3);
-    bytes_free(&target->bearer);
+    bearer_free(&target->bearer);
     free(target->ca);
     free(target->cert);
     free(target->key);
@@ -67,10 +62,7 @@ static int add_credentials(struct target *target, const struct aim *aim, struct 
     curl_easy_setopt(channel->transfer, CURLOPT_SSLKEY, target->key);
     if (target->s3)
         return s3_sign(target->s3, aim->region, aim->digest, aim->deadline, channel, err);
-    if (!target->bearer.size)
-        return 0;
-    return channel_add_header(channel, err, "Authorization: Bearer %.*s",
-                              SPAN_FORMAT(bytes_span(&target->bearer)));
+    return bearer_send(&target->bearer, channel, err);
 }
 
 int target_aim(struct target *target, const struct aim *aim, struct channel *channel,

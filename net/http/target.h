@@ -3,17 +3,18 @@
 
 #include "codec/source/retry.h"
 #include "net/http/answer.h"
+#include "net/http/bearer.h"
 #include "net/http/s3.h"
 #include "net/wire/tls.h"
 
 struct target {
     atomic_uint owners;
-    char *url;             /* Either this, */
-    struct s3 *s3;         /* or this. */
-    struct bytes bearer;   /* A token, or empty. */
+    char *url;     /* Either this, */
+    struct s3 *s3; /* or this. */
+    struct bearer bearer;
     char *ca, *cert, *key; /* Absolute paths, or NULL. */
     /* Optional: puts a refusal in this server's own terms, or leaves `err` as it is. */
-    void (*explain)(const struct target *, const struct answer *, struct error *);
+    void (*explain)(struct target *, const struct answer *, struct error *);
 
     struct channels channels;
     struct retry retry;

@@ -2,6 +2,7 @@
 
 #include "codec/cache/cached.h"
 #include "codec/cache/offline.h"
+#include "codec/foreign/safetensors.h"
 #include "codec/place/path.h"
 #include "codec/place/shards.h"
 #include "net/place/filler.h"
@@ -95,14 +96,16 @@ static int make_sources(struct depot_place *self, struct manifest_range folder,
 }
 
 /* Offline, a file that is whole also stays so. */
-static bool is_at_hand(struct depot_place *self, const struct manifest_entry *entry)
+static bool is_at_hand(struct depot_place *self, struct manifest_entry *entry)
 {
     struct slice slice = bundled_slice(entry->source);
+    if (self->depot->target)
+        return true;
     LOCK(&self->mutex);
-    bool is_there = self->depot->target ||
-                    cached_keep_whole(slice.source, (struct extent){slice.offset, slice.size});
-    self->lacks_a_file = self->lacks_a_file || !is_there;
-    return is_there;
+    entry->is_cached = entry->is_cached ||
+                       cached_keep_whole(slice.source, (struct extent){slice.offset, slice.size});
+    self->lacks_a_file = self->lacks_a_file || !entry->is_cached;
+    return entry->is_cached;
 }
 
 static struct stamp stamp_of(const struct manifest_entry *entry)
@@ -181,22 +184,38 @@ static void depot_place_close(struct place *place)
 
 static const struct place_ops depot_place_ops = {depot_list, depot_open, depot_place_close};
 
+static int take_file(struct place *place, const char *path, struct filler *filler,
+                     struct error *err)
+{
+    AUTO_OPENED struct opened file = OPENED_NONE;
+    TRY(place_open(place, path, &file, err));
+    return filler_take(filler, bundled_slice(file.source), err);
+}
+
+/* Many a model has its weights in other formats as well, which had better come last. */
+enum turn { TURN_OF_WEIGHTS, TURN_OF_FILES, TURN_OF_FOLDERS, TURNS };
+
+static enum turn turn_of(const struct place_entry *entry)
+{
+    if (entry->is_folder)
+        return TURN_OF_FOLDERS;
+    return span_has_suffix(span_of(entry->name), SAFETENSORS_SUFFIX) ? TURN_OF_WEIGHTS
+                                                                     : TURN_OF_FILES;
+}
+
 static int walk_folder(struct place *place, const char *folder, struct filler *filler,
                        struct error *err)
 {
     AUTO_PLACE_LISTING struct place_listing listing = PLACE_LISTING_NONE;
+    char path[PATH_MAX];
     TRY(place_list(place, folder, &listing, err));
-    LIST_EACH(const struct place_entry, entry, &listing.entries) {
-        AUTO_OPENED struct opened file = OPENED_NONE;
-        char path[PATH_MAX];
-        TRY(path_join(path, folder, entry->name, err));
-        if (entry->is_folder) {
-            TRY(walk_folder(place, path, filler, err));
-        } else if (!entry->flaw) {
-            TRY(place_open(place, path, &file, err));
-            TRY(filler_take(filler, bundled_slice(file.source), err));
+    for (enum turn turn = 0; turn < TURNS; turn++)
+        LIST_EACH(const struct place_entry, entry, &listing.entries) {
+            if (entry->flaw || turn_of(entry) != turn)
+                continue;
+            TRY(path_join(path, folder, entry->name, err));
+            TRY((entry->is_folder ? walk_folder : take_file)(place, path, filler, err));
         }
-    }
     return 0;
 }
 

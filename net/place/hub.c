@@ -35,7 +35,7 @@ static int hub_list(struct depot *depot, struct manifest *manifest, struct error
     AUTO(free) char *next = NULL;
     put_api(hub, hub->commit.repository, "tree/", &first);
     bytes_printf(&first, "%s%s", hub->commit.id, *manifest->folder ? "/" : "");
-    put_escaped_path(&first, span_of(manifest->folder));
+    put_escaped(&first, span_of(manifest->folder));
     bytes_printf(&first, "?recursive=%s&expand=false", manifest->is_deep ? "true" : "false");
     TRY(bytes_check(&first, err));
     for (;;) {

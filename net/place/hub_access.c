@@ -1,7 +1,5 @@
 #include "net/place/hub_access.h"
 
-#include <ctype.h>
-
 #include "net/http/address.h"
 
 #define SIGN_IN "sign in with 'hf auth login', or set HF_TOKEN"
@@ -52,44 +50,28 @@ static int find_token_file(char path[PATH_MAX], struct error *err)
     return 0;
 }
 
-/* As editors and shells leave it: perhaps with a byte order mark, blanks and line ends. */
-static int put_token(struct span text, const char *origin, struct bytes *out, struct error *err)
+static int find_token(struct bearer *bearer, struct error *err)
 {
-    span_skip(&text, "\xEF\xBB\xBF");
-    while (text.size && isspace(text.data[text.size - 1]))
-        text.size--;
-    while (text.size && isspace(text.data[0]))
-        text = span_at(text.data + 1, text.size - 1);
-    for (size_t i = 0; i < text.size; i++)
-        if (!isgraph(text.data[i]))
-            return fail(err, EINVAL, "%s must hold the token alone, as plain ASCII", origin);
-    bytes_put(out, text);
-    return bytes_check(out, err);
-}
-
-static int find_token(struct bytes *out, struct error *err)
-{
-    AUTO_BYTES struct bytes saved = {0};
     const char *name = variable("HF_TOKEN") ? "HF_TOKEN" : "HUGGING_FACE_HUB_TOKEN";
     const char *given = variable(name);
     char path[PATH_MAX];
     if (is_switched_on("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
         return 0;
-    TRY(put_token(span_of(given ? given : ""), name, out, err));
-    if (out->size)
+    if (given && bearer_set(bearer, given, err) != 0)
+        return fail_within(err, "%s", name);
+    if (bearer_is_set(bearer))
         return 0;
     TRY(find_token_file(path, err));
-    if (read_secret(path, &saved, err) != 0)
-        return err->code == ENOENT || err->code == ENOTDIR ? 0 : -1;
-    return put_token(bytes_span(&saved), path, out, err);
+    return bearer_read(bearer, path, err) == 0 || err->code == ENOENT || err->code == ENOTDIR ? 0
+                                                                                              : -1;
 }
 
 /* To anyone who may not see a repository, the Hub answers as if there were none. */
-static void explain(const struct target *target, const struct answer *answer, struct error *err)
+static void explain(struct target *target, const struct answer *answer, struct error *err)
 {
     const char *code = answer->document.code;
     const char *message = answer->document.message;
-    bool has_token = target->bearer.size;
+    bool has_token = bearer_is_set(&target->bearer);
     if (strcmp(code, "GatedRepo") == 0)
         error_set(err, EACCES, "this repository is gated; ask for access on its page%s",
                   has_token ? ", and check that your token may read gated repositories"

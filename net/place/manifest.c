@@ -5,7 +5,7 @@
 
 #include "codec/volume/kept.h"
 
-#define LARGEST_RECORD (256 * MIB)
+#define MOST_TEXT (256 * MIB)
 
 enum { MOST_ENTRIES = 1 << 20, LONGEST_TAG = 255 };
 
@@ -42,19 +42,16 @@ void manifest_free(struct manifest *manifest)
     free(manifest);
 }
 
+static int check_text(uint64_t size, struct error *err)
+{
+    return size > MOST_TEXT ? fail(err, EFBIG, "the listing is larger than the limit of 256 MiB")
+                            : 0;
+}
+
 static struct span parent_of(const struct manifest_entry *entry)
 {
     size_t size = (size_t)(entry->name - entry->path);
     return span_at(entry->path, size ? size - 1 : 0);
-}
-
-static int set_path(struct manifest *manifest, struct manifest_entry *entry, struct span folder,
-                    struct span name, struct error *err)
-{
-    if (!(entry->path = join(manifest, folder, name)))
-        return fail_memory(err);
-    entry->name = entry->path + folder.size + (folder.size > 0);
-    return 0;
 }
 
 static int append(struct manifest *manifest, struct manifest_entry entry, struct span folder,
@@ -62,7 +59,10 @@ static int append(struct manifest *manifest, struct manifest_entry entry, struct
 {
     if (LIST_COUNT(struct manifest_entry, &manifest->entries) == MOST_ENTRIES)
         return fail(err, EFBIG, "the listing has more entries than the limit of %d", MOST_ENTRIES);
-    TRY(set_path(manifest, &entry, folder, name, err));
+    TRY(check_text(manifest->path_bytes += folder.size + name.size, err));
+    if (!(entry.path = join(manifest, folder, name)))
+        return fail_memory(err);
+    entry.name = entry.path + folder.size + (folder.size > 0);
     LIST_ADD(&manifest->entries, entry);
     return bytes_check(&manifest->entries, err);
 }
@@ -106,8 +106,7 @@ static int note(struct bytes *record, const struct listed *listed, struct error 
     bytes_number(record, listed->size, 8);
     bytes_number(record, (uint64_t)listed->modified, 8);
     bytes_counted(record, listed->tag, 1);
-    if (record->size > LARGEST_RECORD)
-        return fail(err, EFBIG, "the listing is larger than the limit of 256 MiB");
+    TRY(check_text(record->size, err));
     return bytes_check(record, err);
 }
 

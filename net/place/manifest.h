@@ -24,7 +24,7 @@ struct manifest_entry {
 
     /* For the manifest's user. The source is closed with the manifest. */
     struct source *source;
-    bool was_opened;
+    bool was_opened, is_cached;
 };
 
 struct manifest {
@@ -34,6 +34,7 @@ struct manifest {
     struct bytes entries; /* struct manifest_entry */
     struct bytes record;  /* All that was added, for manifest_replay(). */
     struct arena text;
+    uint64_t path_bytes;
 };
 
 struct manifest_range {

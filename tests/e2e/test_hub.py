@@ -161,7 +161,25 @@ def test_the_token_is_found_where_huggingface_hub_keeps_it(hub, save, tmp_path):
         assert sent() == {token and f"Bearer {token}"}, name
     assert sent("--token-file", "path") == {"Bearer path"}
     said = refusal(HURRAY, "ls", ADDRESS, env=os.environ | {"HF_TOKEN": "hush\nX: y"}, status=2)
-    assert "HF_TOKEN must hold the token alone" in said and "hush" not in said
+    assert "HF_TOKEN: the token has more than one line" in said and "hush" not in said
+
+
+def test_a_renewed_token_is_taken_up(hub, mount, save):
+    hub.publish(NAME, {"config.json": {}, MODEL: weights(a=bytes(6 * MIB))}, access="private")
+    hub.home.script = lambda request: (
+        hub.answer(request)
+        if hub.token in request.headers["Authorization"]
+        else request.reply(401, X_Error_Message="Invalid credentials in Authorization header")
+    )
+    token = save(hub.token.encode(), "token")
+    mounted = mount(ADDRESS, "token_file=token", "readahead=4K")
+    hub.token = "hf_second"
+    with pytest.raises(OSError):
+        read_at(mounted / "a.bin", 2 * MIB, 9)
+    assert "refuses your token" in mounted.status()["errors"][0]["message"]
+    token.write_text(hub.token)
+    assert read_at(mounted / "a.bin", 4 * MIB, 9) == bytes(9)
+    remount(mounted)
 
 
 def with_listing(hub, answer):
@@ -253,6 +271,7 @@ def test_a_branch_that_moves(hub, mount):
     inode = (mounted / "a.bin").stat().st_ino
     remount(mounted)
     assert (mounted / "a.bin").stat().st_ino == inode
+    assert [row["in_use"] for row in cache_rows() if ONE in row["source"]] == [True]
 
 
 def cache_rows():
@@ -288,6 +307,19 @@ def test_fetch_and_offline(hub, mount):
         assert path.endswith(".json") or (mounted / path).read_bytes() == content
     assert (mount(f"{ADDRESS}/sub/w.safetensors", "offline") / "w.bin").read_bytes() == b"1"
     assert mounted.status()["connection"]["state"] == "offline" and not hub.home.seen
+    partly.unmount()
+    remount(mounted)
+    assert all(row["in_use"] for row in cache_rows())
+
+
+def test_an_outage(hub, mount):
+    hub.publish(NAME, {"config.json": {}, MODEL: weights(a=bytes(6 * MIB))})
+    mounted = mount(ADDRESS, "timeout=1", "readahead=4K", "io=splice")
+    hub.store.script = lambda request: request.reply(503, Retry_After=2)
+    with pytest.raises(OSError):
+        read_at(mounted / "a.bin", 2 * MIB, 9)
+    assert mounted.status()["connection"]["state"] == "down"
+    assert mounted.json("a.json")["shape"] == [6 * MIB]
 
 
 def test_preload(hub, mount):
