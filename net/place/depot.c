@@ -277,8 +277,8 @@ int depot_read(struct depot *depot, const char *path, struct opening *opening, s
     struct depot_place *self;
     bool is_file = false;
     NEW(self, 1, err);
-    self->place =
-        (struct place){&depot_place_ops, 1, *opening->options, .concurrency = REMOTE_CONCURRENCY};
+    self->place = (struct place){&depot_place_ops, 1, *opening->options,
+                                 .concurrency = REMOTE_CONCURRENCY, .judges_by_name = true};
     self->depot = TAKE(owned);
     manifests_init(&self->manifests, depot, &self->place.options.cache);
     pthread_mutex_init(&self->mutex, NULL);

@@ -1,12 +1,15 @@
 """hf:// addresses, on a loopback Hub."""
 
+import io
 import json
 import os
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from tests.support import checkpoints, ggufs
 from tests.support.folders import INDEX, MODEL, ONE, PLAIN, TWO, index, model_of, weights
 from tests.support.harness import (
     HURRAY,
@@ -254,6 +257,26 @@ def test_mounting_moves_only_headers(hub, mount):
     assert len(hub.home.seen) == 2 + 2 * 2 + 30
     assert len(os.listdir(f"cache/hurray-{os.geteuid()}")) < 40
     assert len(open_files(mounted.pid)) < 200 and len(os.listdir(f"/proc/{mounted.pid}/task")) < 40
+
+
+def test_other_formats_are_opened_by_their_headers(hub, mount):
+    arrays = {f"t{n}": noise(MIB, n).view(np.int32).copy() for n in range(6)}
+    os.mkdir("Q8")
+    ggufs.write("Q8/m.gguf", arrays, split_max_tensors=2)
+    np.savez(npz := io.BytesIO(), **arrays)
+    files = {str(path): path.read_bytes() for path in Path("Q8").iterdir()}
+    pt = checkpoints.checkpoint({name: checkpoints.tensor(a) for name, a in arrays.items()})
+    files |= {"a.npz": npz.getvalue(), "b.pt": pt, "README.md": b"1"}
+    hub.publish(NAME, files)
+    first = "Q8/m-00001-of-00003.gguf"
+    mounted = mount(ADDRESS)
+    assert not hub.store.seen and len(hub.home.seen) == 2
+    folders = [mounted / "a.npz", mounted / "b.pt", mount(f"{ADDRESS}/{first}").path]
+    assert all((folder / "t5.json").exists() for folder in folders)
+    assert hub.store.sent < MIB / 2
+    for folder in folders:
+        assert (folder / "t5.bin").read_bytes() == arrays["t5"].tobytes()
+    hurray("ls", f"{hub.url}/{NAME}/resolve/main/{first}")
 
 
 def test_a_branch_that_moves(hub, mount):

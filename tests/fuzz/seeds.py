@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tests.fuzz import model_seeds
 from tests.support import folders, model, peer, wire
 
 TARGETS = [
@@ -25,6 +26,9 @@ TARGETS = [
     "client",
     "http",
     "cache",
+    "gguf",
+    "zip",
+    "pickle",
 ]
 
 HTTP_SEEDS = [
@@ -160,6 +164,7 @@ def seeds(build):
         + [listing_script(wire.Tensor("uint8", [0], [b""]), False)],
         "http": HTTP_SEEDS,
         "cache": [bytes([file, how]) + bytes(range(40)) for file in range(3) for how in range(4)],
+        **model_seeds.seeds(),
     }
 
 
