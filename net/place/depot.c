@@ -254,7 +254,7 @@ static int find_top(struct depot_place *self, const char *path, bool *is_file, s
         TRY(manifests_get(&self->manifests, self->top, &range, err));
         const struct manifest_entry *entry = manifest_find(range, path_basename(path));
         if (!entry)
-            return fail(err, ENOENT, "there is no %s; leave it out to see what there is", path);
+            return fail(err, ENOENT, "there is no '%s'; leave it out to see what there is", path);
         if ((*is_file = !entry->is_folder))
             return 0;
     }

@@ -19,6 +19,14 @@ int hub_endpoint(struct bytes *url, struct short_text *address, struct error *er
     return http_address(endpoint, address, err) ? fail_within(err, "HF_ENDPOINT") : 0;
 }
 
+bool is_hub_page(const char *location)
+{
+    AUTO_BYTES struct bytes endpoint = {0};
+    struct error ignored;
+    return hub_endpoint(&endpoint, &(struct short_text){0}, &ignored) == 0 &&
+           same_origin(location, (const char *)endpoint.data) && !strstr(location, "/resolve/");
+}
+
 static bool is_switched_on(const char *name)
 {
     static const char *const spellings[] = {"1", "on", "yes", "true"};

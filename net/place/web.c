@@ -3,6 +3,7 @@
 #include "codec/place/path.h"
 #include "net/http/object.h"
 #include "net/place/hub.h"
+#include "net/place/hub_access.h"
 #include "net/place/prefix.h"
 #include "net/place/siblings.h"
 
@@ -44,5 +45,11 @@ int web_read(const char *location, struct opening *opening, struct error *err)
         return hub_read(location, opening, err);
     if (!options->cache.offline)
         TRY(target_open(location, opening->credentials, options->timeout_ms, &target, err));
-    return (is_s3_url(location) ? read_s3 : read_file_at)(target, location, opening, err);
+    if (is_s3_url(location))
+        return read_s3(target, location, opening, err);
+    if (read_file_at(target, location, opening, err) == 0)
+        return 0;
+    return is_hub_page(location)
+               ? fail_within(err, "this is a page of the Hub; write hf://ORG/NAME[/PATH] instead")
+               : -1;
 }

@@ -25,6 +25,7 @@ from tests.support.harness import (
     reserve_port,
     run,
 )
+from tests.support.hub import Hub
 from tests.support.web import Web
 
 
@@ -137,6 +138,18 @@ def web():
     """web(script) gives a scripted HTTP server."""
     with contextlib.ExitStack() as stack:
         yield lambda script, **keywords: stack.enter_context(Web(script, **keywords))
+
+
+@pytest.fixture
+def hub(monkeypatch, tmp_path):
+    """A Hub that hf:// addresses lead to, without this machine's own token and settings."""
+    for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf-home"))
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+    with Hub() as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        yield server
 
 
 @pytest.fixture

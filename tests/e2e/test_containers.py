@@ -13,13 +13,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.e2e import test_hub
 from tests.support import docs
 from tests.support.folders import MODEL, weights
 from tests.support.harness import AS_NOBODY, MIB, Mount, locked_mapping, need_root, noise, run
 
 pytestmark = pytest.mark.plain_build
-hub = test_hub.hub
 PAGE = "docs/containers.md"
 WEIGHTS = weights(w=noise(4 * MIB).tobytes())
 

@@ -11,14 +11,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from tests.e2e import test_hub
 from tests.support import checkpoints, ggufs
 from tests.support.docs import RECIPES, examples, mounts_ended, run_example, run_section, section
 from tests.support.folders import MODEL, PLAIN, check_view, weights, write_folder
 from tests.support.harness import BUILD, HURRAY, MIB, MOUNT, ROOT, assert_same, hurray, noise, run
 
 pytestmark = pytest.mark.plain_build
-hub = test_hub.hub
 PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
 
 

@@ -28,18 +28,6 @@ from tests.support.hub import Hub
 NAME, ADDRESS = "org/name", "hf://org/name"
 
 
-@pytest.fixture
-def hub(monkeypatch, tmp_path):
-    """Keeps this machine's own token and settings out of the test."""
-    for name in [name for name in os.environ if name.startswith(("HF_", "HUGGING"))]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf-home"))
-    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
-    with Hub() as server:
-        monkeypatch.setenv("HF_ENDPOINT", server.url)
-        yield server
-
-
 def names_in(address, **keywords):
     lines = hurray("ls", "--json", address, **keywords).splitlines()
     return [json.loads(line)["name"] for line in lines]
@@ -124,11 +112,12 @@ def test_what_is_wrong_is_told_with_its_cure(hub):
         ("org/gated", {}, "gated; ask for access on its page, then sign in"),
         ("org/gated", other, "gated; ask for access on its page, and check"),
         ("org/name@nope", {}, "no such branch, tag or commit"),
-        ("org/name/nope", {}, "there is no nope"),
+        ("org/name/nope", {}, "there is no 'nope'"),
         ("org/name/no/pe", {}, "no such file or folder at this revision"),
     ]:
         assert cure in refusal(HURRAY, "ls", f"hf://{address}", **keywords), address
     assert names_in("hf://org/gated", env=os.environ | {"HF_TOKEN": hub.token}) == ["a"]
+    assert "write hf://ORG/NAME" in refusal(HURRAY, "ls", f"{hub.url}/{NAME}/tree/main")
     hub.home.seen.clear()
     for address in "", "org/..", "org/name@", "org/name/../x", "me:hush@org/name", "org/name?hush":
         said = refusal(HURRAY, "ls", f"hf://{address}", status=2)
