@@ -8,7 +8,7 @@
 #define MAX_PICKLE_SIZE (128 * MIB)
 #define MAX_TEXT_SIZE (64 * MIB) /* Of all names and plain values. */
 
-enum { MAX_NESTING = 64, MAX_ENTRIES = 1 << 19 };
+enum { MAX_NESTING = 64, MAX_ENTRIES = 1 << 19, LONGEST_GLOBAL = 64 };
 
 /* An object may be in many places, so a small pickle can spell a huge tree. A first walk only
  * measures it. */
@@ -173,6 +173,8 @@ static int leave_out(struct checkpoint *c, const struct pickled *object, struct 
     const struct pickled *global = object->kind >= PICKLE_CALL ? pickled_item(object, 0) : object;
     struct span module = text_of(pickled_item(global, 0));
     struct span name = text_of(pickled_item(global, 1));
+    module.size = min_u64(module.size, LONGEST_GLOBAL);
+    name.size = min_u64(name.size, LONGEST_GLOBAL);
     if (global->kind == PICKLE_GLOBAL)
         return archive_leave_out(
             c->archive, name_here(c), err, "%.*s.%.*s%s", SPAN_FORMAT(module), SPAN_FORMAT(name),
