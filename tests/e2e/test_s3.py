@@ -506,6 +506,7 @@ def check_prefixes(url, mount, save):
     for name in files:
         put(name, folder / name)
     put("marked/", None)
+    servers.s3_put(url, "models/m%20%C3%BC%2B/.fills%20a%20page%2B[1-1001]")
     mounted = mount(prefix, "view=safetensors")
     run("diff", "-r", "-x", ".*", folder, mounted.path)
     assert abs((mounted / ONE).stat().st_mtime - time.time()) < 3600

@@ -48,13 +48,19 @@ def nginx(folder, root, directives="", tls=None):
 
 
 def s3_put(endpoint, path, file=None):
-    """Tries until it works: for a while after its start, the server fails uploads at random."""
+    """Tries until it works: for a while after its start, the server fails uploads at random.
+    Without a file, `path` may have one of curl's ranges, such as [1-9]."""
     signature = ["--aws-sigv4", "aws:amz:us-east-1:s3", "-u", ":".join(S3_KEYS.values())]
     body = ["-T", file] if file else ["-X", "PUT"]
-    command = ["curl", "-s", "-m60", "-o", os.devnull, "-w", "%{http_code}", *signature, *body]
+    command = ["curl", "-s", "-m60", "-o", os.devnull, "-w", "%{http_code} ", *signature, *body]
     command += ["-H", "x-amz-content-sha256: UNSIGNED-PAYLOAD", f"{endpoint}/{path}"]
-    done = [b"200"] if file else [b"200", b"409"]  # An earlier try may have made the bucket.
-    wait_until(lambda: subprocess.run(command, capture_output=True).stdout in done, 200)
+    done = {b"200"} if file else {b"200", b"409"}  # An earlier try may have made the bucket.
+
+    def has_worked():
+        statuses = set(subprocess.run(command, capture_output=True).stdout.split())
+        return statuses and statuses <= done
+
+    wait_until(has_worked, 200)
 
 
 def remove_sockets(ports):
