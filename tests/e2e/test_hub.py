@@ -341,10 +341,13 @@ def test_preload(hub, mount):
     wait_until(lambda: sum(row["bytes"] >= row["size"] for row in cache_rows()) == len(files))
 
 
-def test_verify_and_pack(hub, mount):
+def test_the_other_commands(hub, mount, serve):
     hub.publish(NAME, model_of(b"a") | {"skip.md": b"1"})
     hurray("verify", ADDRESS)
     hurray("pack", ADDRESS, "-o", "packed.hry", "--exclude", "*.md")
     ours, packed = (mount(source, "view=safetensors") for source in (ADDRESS, "packed.hry"))
     run("diff", "-r", "-x", ".*", "-x", "skip.md", ours.path, packed.path)
     assert not (packed / "skip.md").exists()
+    assert (mount(serve(ADDRESS).url) / "a.bin").read_bytes() == b"a" * 200_000
+    assert (mount(ADDRESS, "verify") / "b.bin").read_bytes() == b"a" * 200_000
+    assert "follow is for" in refusal(MOUNT, ADDRESS, ".", "-o", "follow", status=1)

@@ -458,18 +458,18 @@ def with_pages(endpoint, pages, content=b""):
 def test_a_bucket_is_listed_as_far_as_it_is_entered(endpoint, mount):
     content = weights(w=b"data")
     pages = {
-        ("", None): page("a+b%2B.hry", "vast/", token="x/+=", size=len(content)),
+        ("", None): page("a+b%2B.safetensors", "vast/", token="x/+=", size=len(content)),
         ("", "x/+="): page(token="short"),
         ("", "short"): page("sub/", "/", "../", "nul%00"),
         ("sub/", None): page("sub/", "sub/bare.safetensors", size=len(content), etag="1"),
     }
     server = with_pages(endpoint, pages, content)
     mounted = mount("s3://bucket")
-    assert mounted.names() == ["a b+.hry", "sub", "vast"] and len(server.seen) == 3
+    assert mounted.names() == ["a b+.safetensors", "sub", "vast"] and len(server.seen) == 3
     assert mounted.said.count("no file can have this name") == 3
-    assert (mounted / "a b+.hry/w.bin").read_bytes() == b"data"
+    assert (mounted / "a b+.safetensors/w.bin").read_bytes() == b"data"
     assert (mounted / "sub/bare.safetensors/w.bin").read_bytes() == b"data"
-    assert "/bucket/a%20b%2B.hry" in [path for path, _ in server.seen]
+    assert "/bucket/a%20b%2B.safetensors" in [path for path, _ in server.seen]
     assert mounted.status()["connection"]["state"] == "up"
 
 
