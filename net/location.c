@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "codec/foreign/archive.h"
 #include "codec/place/path.h"
 #include "net/client/remote.h"
 #include "net/http/address.h"
@@ -93,6 +94,7 @@ int tracker_update(struct tracker *tracker, bool may_lag, struct error *err)
     if (tracker->latest && tracker->latest->feed)
         return 0;
     TRY(read_location(tracker, may_lag, &volume, err));
+    TRY(archive_check_remains(volume, err));
     volume_close(tracker->latest);
     tracker->latest = TAKE(volume);
     return 0;

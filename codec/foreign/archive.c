@@ -5,6 +5,8 @@
 
 #include "codec/readers/table.h"
 
+#define LEFT_OUT_KEY "hurrayfs.left_out"
+
 enum { MOST_TOLD = 5 };
 
 static void archive_free(struct archive *archive)
@@ -55,6 +57,15 @@ static int tell_left_out(struct archive *archive, struct error *err)
                      archive->left_out_count - MOST_TOLD);
     TRY(bytes_check(&advice, err));
     return volume_advise(archive->builder->volume, span_of(""), (const char *)advice.data, err);
+}
+
+int archive_check_remains(struct volume *volume, struct error *err)
+{
+    struct kv_entry entry;
+    REQUIRE(volume->growing || volume->count || !volume->advice ||
+                !kv_find(volume_kv(volume), LEFT_OUT_KEY, &entry),
+            err, "it has no tensors that can be shown; %s", volume->advice);
+    return 0;
 }
 
 /* A checkpoint's members are in one folder, of any name. */

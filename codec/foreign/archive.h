@@ -4,8 +4,6 @@
 #include "codec/foreign/zip.h"
 #include "codec/volume/kv.h"
 
-#define LEFT_OUT_KEY "hurrayfs.left_out"
-
 /* A file that is being read. */
 struct archive {
     struct builder *builder;
@@ -20,6 +18,10 @@ struct archive {
 PRINTF_LIKE(4)
 int archive_leave_out(struct archive *archive, struct span name, struct error *err,
                       const char *what, ...);
+
+/* Fails if things were left out of the volume's file, and no tensor remains. That is no fault among
+ * the files of a folder, but is not what someone wants who names it. */
+int archive_check_remains(struct volume *volume, struct error *err);
 
 int npz_read(struct archive *archive, struct error *err);
 /* `pickle` is the member data.pkl. */

@@ -56,6 +56,12 @@ int place_read(struct place *place, struct volume *before, struct volume **out, 
     return 0;
 }
 
+/* An index has no magic, so a file with a name like this is taken for one if it is nothing else. */
+static bool may_be_index(const char *name)
+{
+    return span_has_suffix(span_of(name), ".json");
+}
+
 static bool is_split_gguf(const char *name)
 {
     return weights_kind_of(name) == WEIGHTS_GGUF && is_shard(name);

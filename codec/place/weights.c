@@ -258,8 +258,3 @@ bool is_model_folder(struct place *place, const char *folder, const struct place
             return folder_weights_kind(top) < WEIGHTS_GGUF;
     return false;
 }
-
-bool may_be_index(const char *name)
-{
-    return span_has_suffix(span_of(name), ".json");
-}

@@ -24,5 +24,3 @@ int weights_of_index(struct place *place, const char *folder, const char *index,
 bool is_model_folder(struct place *place, const char *folder, const struct place_listing *top);
 /* Whether it has such a file, which is quicker to tell than listing it. */
 bool has_model_marker(struct place *place, const char *folder);
-/* An index has no magic, so a file with a name like this is taken for one if it is nothing else. */
-bool may_be_index(const char *name);

@@ -70,7 +70,8 @@ const struct command commands[] = {
      .summary = "put remote sources in the cache whole",
      .description = "Downloads what the cache lacks of each remote source, so that it can be "
                     "mounted with -o offline. URL is any address that mount.hurray takes.",
-     .examples = "hurray cache fetch hf://openai-community/gpt2 s3://models/bert/"},
+     .examples = "hurray cache fetch s3://models/bert/\n"
+                 "hurray cache fetch hf://openai-community/gpt2 --exclude '*.bin' --exclude onnx/"},
     {"cache prune", PRUNE, command_cache_prune, "", 0, 0, "no operand",
      .summary = "free the cached data that is not in use",
      .description = "Removes everything from the disk cache that no mount or command is using.",
@@ -153,7 +154,7 @@ void command_flags(const struct command *command, struct arguments *a, struct fl
          PACK, "LEVEL", "compress in the seekable format (level 3)"},
         {{"group", .flag = &a->group}, PACK, NULL, "turn dotted names into nested groups"},
         {{"exclude", .list = &a->location.open.excluded},
-         PACK | PUT, "GLOB", "leave these files of a folder out; may be repeated"},
+         PACK | PUT | FETCH, "GLOB", "leave these files of a folder out; may be repeated"},
         {{"listen", .text = &a->listen},
          SERVE, "URL", "hurray://HOST[:PORT], hurrays://HOST[:PORT] or hurray+unix://PATH "
                        "(hurray://127.0.0.1:" DEFAULT_PORT ")"},

@@ -4,6 +4,7 @@
 
 #include "codec/place/folder.h"
 #include "codec/place/local.h"
+#include "codec/place/path.h"
 #include "codec/place/weights.h"
 #include "codec/source/watch.h"
 
@@ -122,15 +123,30 @@ int target_stamp_model(const struct visit *visit, struct target *target, struct 
                : 0;
 }
 
+/* A directory has the same sources as it would have locally, and so not just any zip of arrays. */
+static int check_is_source(const struct visit *visit, const struct target *target,
+                           struct error *err)
+{
+    const struct file_reader *reader;
+    if (!target->id.size || target->place != visit->served || !target->file.source->size)
+        return 0;
+    TRY(opened_reader(&target->file, &reader, err));
+    REQUIRE(reader_is_likely(reader, span_of(target->path)), err,
+            "this zip is not named as a .npz or a checkpoint");
+    return 0;
+}
+
 static int read_target(const struct visit *visit, const struct target *target, struct offer **out,
                        struct error *err)
 {
     AUTO(volume_close) struct volume *volume = NULL;
-    if (target->file.source)
+    if (target->file.source) {
+        TRY(check_is_source(visit, target, err));
         TRY(volume_read(&target->file, span_of(path_basename(target->path)),
                         &visit->library->options, &volume, err));
-    else if (folder_read(target->place, target->path, &volume, err) != 0)
+    } else if (folder_read(target->place, target->path, &volume, err) != 0) {
         return fail_discreetly(visit, err);
+    }
     return offer_new(target->id, volume, out, err);
 }
 
@@ -234,7 +250,7 @@ static int open_root(struct library *library, const char *location,
     const char *name = path_basename(location);
     struct stat status;
     if (location_is_remote(location) || stat(location, &status) != 0 ||
-        !(S_ISDIR(status.st_mode) || (S_ISREG(status.st_mode) && !may_be_index(name))))
+        !(S_ISDIR(status.st_mode) || (S_ISREG(status.st_mode) && !may_name_set(name))))
         return open_fixed(library, location, options, err);
     if (S_ISDIR(status.st_mode))
         name += strlen(name);

@@ -135,8 +135,10 @@ def test_plain_values_are_metadata_and_the_rest_is_named(protocol, mount, save):
 
 def test_what_is_saved_by_itself(save):
     assert paths(save(checkpoint(tensor(ONES)), "bias.pt")) == ["bias"]
-    said = run(HURRAY, "ls", save(checkpoint(argparse.Namespace()))).stderr
-    assert b"argparse.Namespace" in said and b"state_dict()" in said
+    said = refusal(HURRAY, "pack", save(checkpoint(argparse.Namespace()), "in/m.pt"), "-o", "out")
+    assert "argparse.Namespace" in said and "state_dict()" in said and not os.path.exists("out")
+    save(weights(a=ONES), "in/a.pt")
+    assert b"m.pt: left out: m (argparse" in run(HURRAY, "ls", "in").stderr
 
 
 def weights(**arrays):

@@ -148,13 +148,13 @@ def test_all_metadata(order, mount):
     assert offset % 256 == 0 and read_at("m.gguf", offset, 34) == tensors["q"][0].tobytes()
 
 
-def test_a_split_file_is_one_model(mount):
+def test_a_split_file_is_one_model(mount, serve):
     os.mkdir("in")
     tensors = {f"t{number}": ONES * number for number in range(5)}
     ggufs.write("in/m.gguf", tensors, split_max_tensors=2, small_first_shard=True)
     parts = sorted(Path("in").iterdir())
     hurray("pack", "in", "-o", "packed")
-    for source in parts[0], parts[2], "in", "packed":
+    for source in parts[0], parts[2], serve(parts[1]).url, "in", "packed":
         mounted = mount(source)
         assert not mounted.said
         assert mounted.json(".hurray/source.json")["kv"]["general.architecture"] == "test"

@@ -308,6 +308,7 @@ def test_fetch_and_offline(hub, mount):
     assert "hurray cache fetch" in refusal(MOUNT, ADDRESS, ".", "-o", "offline", status=32)
     assert "cache_size" in refusal(HURRAY, "cache", "fetch", ADDRESS, "--cache-size", "5M")
     hurray("cache", "fetch", f"{ADDRESS}/{INDEX}")
+    hurray("cache", "fetch", ADDRESS, "--exclude", "*.md", "--exclude", "sub/")
     hurray("cache", "fetch", f"{ADDRESS}/sub")
     partly = mount(ADDRESS, "offline", "view=safetensors")
     assert "README.md: it is not wholly cached" in partly.said
@@ -349,5 +350,8 @@ def test_the_other_commands(hub, mount, serve):
     run("diff", "-r", "-x", ".*", "-x", "skip.md", ours.path, packed.path)
     assert not (packed / "skip.md").exists()
     assert (mount(serve(ADDRESS).url) / "a.bin").read_bytes() == b"a" * 200_000
+    store = serve("--store", "store").url
+    hurray("put", store, "k", ADDRESS)
+    assert (mount(store) / "k/a.bin").read_bytes() == b"a" * 200_000
     assert (mount(ADDRESS, "verify") / "b.bin").read_bytes() == b"a" * 200_000
     assert "follow is for" in refusal(MOUNT, ADDRESS, ".", "-o", "follow", status=1)

@@ -122,10 +122,13 @@ def test_members_past_four_gigabytes(mount):
     assert_same(np.load(mounted / ".views/npy/after.npy"), np.arange(5))
 
 
-def test_a_directory_shows_no_other_zip(save):
-    save(zipped({"a.npy": npy(1)}), "in/a.npz")
+def test_a_directory_shows_no_other_zip(save, serve):
+    for name in "a.npz", "backup.zip":
+        save(zipped({"a.npy": npy(1)}), f"in/{name}")
     save(zipped({"word/document.xml": b""}), "in/b.docx")
-    assert json.loads(hurray("ls", "--json", "in"))["path"] == "a.npz/a"
+    for source in "in", serve("in").url:
+        assert json.loads(hurray("ls", "--json", source))["path"] == "a.npz/a"
+    assert json.loads(hurray("ls", "--json", serve("in/backup.zip").url))["path"] == "a"
 
 
 def patched(content, offset, layout, *values):
