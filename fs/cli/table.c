@@ -71,7 +71,7 @@ const struct command commands[] = {
      .description = "Downloads what the cache lacks of each remote source, so that it can be "
                     "mounted with -o offline. URL is any address that mount.hurray takes.",
      .examples = "hurray cache fetch s3://models/bert/\n"
-                 "hurray cache fetch hf://openai-community/gpt2 --exclude '*.bin' --exclude onnx/"},
+                 "hurray cache fetch hf://openai-community/gpt2 --exclude 'onnx/*'"},
     {"cache prune", PRUNE, command_cache_prune, "", 0, 0, "no operand",
      .summary = "free the cached data that is not in use",
      .description = "Removes everything from the disk cache that no mount or command is using.",
