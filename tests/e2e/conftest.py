@@ -29,6 +29,11 @@ from tests.support.hub import Hub
 from tests.support.web import Web
 
 
+def pytest_collection_finish():
+    """Each test that mounts collects garbage, and need not go through all the imports for that."""
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def environment(tmp_path, monkeypatch):
     """Keeps caches in the test's folder, and fails the test if a sanitizer reported anything."""

@@ -1,5 +1,6 @@
 """From a clone to an installed helper that mount(8) and fstab can use."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -38,7 +39,9 @@ MOUNT_EVERY_WAY = """
 
 
 def build(*command):
-    result = subprocess.run(command, capture_output=True, text=True, timeout=900)
+    """Without optimising, which is most of the time and nothing to do with installing."""
+    env = os.environ | {"CFLAGS": "-O0 -g0"}
+    result = subprocess.run(command, capture_output=True, text=True, timeout=900, env=env)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
