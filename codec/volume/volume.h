@@ -35,6 +35,7 @@ struct item {
     uint16_t name_size; /* 0: unnamed. */
     uint8_t buffer_count, flags;
     uint8_t alignment_bits; /* Each further buffer starts at a multiple of 2 to this power. */
+    uint8_t original_type;  /* The tag of the float type that it was quantized from, or 0. */
 };
 
 /* A server sends these numbers. */

@@ -7,6 +7,7 @@
 
 struct write_options {
     bool stream;
+    bool no_checksums;
     int zstd_level;   /* 0: not compressed. */
     const char *verb; /* For the progress bar; NULL for none. */
 };

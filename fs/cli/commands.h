@@ -9,7 +9,9 @@ struct arguments {
     int count;
     struct location_options location;
     const char *output, *listen, *store, *client_ca, *metrics, *layout;
-    bool help, json, stream, group, insecure, parallel;
+    const char *dtype, *quantize, *shard;
+    struct bytes only, except; /* const char * */
+    bool help, json, stream, group, no_checksums, insecure, parallel;
     uint64_t zstd_level, store_limit, transcode_limit, max_connections, max_held;
     uint64_t file_limit; /* How many may be open. */
     const char *subject; /* What a failure is about. A command may change it. */

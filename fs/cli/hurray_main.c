@@ -111,6 +111,8 @@ static int run_help(char **words)
 static void arguments_free(struct arguments *arguments)
 {
     bytes_free(&arguments->location.open.excluded);
+    bytes_free(&arguments->only);
+    bytes_free(&arguments->except);
 }
 
 static int run(const struct command *command, int argc, char **argv)

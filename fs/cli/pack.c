@@ -49,8 +49,10 @@ static int open_inputs(struct arguments *arguments, struct bytes *notes, struct 
 static int write_output(struct arguments *arguments, struct volume *volume, struct error *err)
 {
     const struct location_options *remote = &arguments->location;
-    struct write_options options = {
-        .stream = arguments->stream, .zstd_level = (int)arguments->zstd_level, .verb = "packing"};
+    struct write_options options = {.stream = arguments->stream,
+                                    .no_checksums = arguments->no_checksums,
+                                    .zstd_level = (int)arguments->zstd_level,
+                                    .verb = "packing"};
     if (!is_s3_url(arguments->output))
         return volume_save(volume, &options, arguments->output, err);
     arguments->subject = arguments->output;

@@ -33,9 +33,11 @@ const struct command commands[] = {
      .summary = "write sources as one Hurray container",
      .description =
          "Writes one container, with every tensor on a page, from any sources or from a copy of a "
-         "mounted tree. A folder keeps all but its hidden files. The output appears whole or not "
-         "at all.",
+         "mounted tree. A folder keeps all but its hidden files. The output has checksums of its "
+         "data, and appears whole or not at all.\n"
+         "Tensors can be cast, quantized and sharded on the way.",
      .examples = "hurray pack ~/models/gpt2 -o gpt2.hry --exclude '*.onnx'\n"
+                 "hurray pack ~/models/gpt2 -o int8.hry --quantize int8 --except 'wte.*'\n"
                  "hurray pack checkpoint.pt --zstd -o s3://models/checkpoint.hry.zst"},
     {"serve", SERVE, command_serve, "[SOURCE]", 0, 1, "at most one SOURCE", .reads_source = true,
      .summary = "serve a file, a model or a directory",
@@ -153,6 +155,15 @@ void command_flags(const struct command *command, struct arguments *a, struct fl
         {{"zstd", .number = &a->zstd_level, .lowest = 1, .highest = 22, .bare = 3},
          PACK, "LEVEL", "compress in the seekable format (level 3)"},
         {{"group", .flag = &a->group}, PACK, NULL, "turn dotted names into nested groups"},
+        {{"dtype", .text = &a->dtype}, PACK, "TYPE", "cast floats, to bfloat16 for example"},
+        {{"quantize", .text = &a->quantize},
+         PACK, "SCHEME", "quantize matrices as int8, int4, nf4 or mxfp4"},
+        {{"shard", .text = &a->shard},
+         PACK, "N[:AXIS]", "cut tensors into N members along AXIS (0)"},
+        {{"only", .list = &a->only}, PACK, "GLOB", "transform only these tensors; may be repeated"},
+        {{"except", .list = &a->except},
+         PACK, "GLOB", "copy these tensors as they are; may be repeated"},
+        {{"no_checksums", .flag = &a->no_checksums}, PACK, NULL, "store no checksums of the data"},
         {{"exclude", .list = &a->location.open.excluded},
          PACK | PUT | FETCH, "GLOB", "leave these files of a folder out; may be repeated"},
         {{"listen", .text = &a->listen},

@@ -19,7 +19,7 @@ struct setting {
     char letter;   /* Its short flag, or 0. */
 };
 
-enum { MAX_SETTINGS = 32 };
+enum { MAX_SETTINGS = 48 };
 
 struct settings {
     struct setting all[MAX_SETTINGS];

@@ -1,0 +1,17 @@
+codec_sources += files(
+    'bytes.c',
+    'chore.c',
+    'error.c',
+    'hash.c',
+    'io.c',
+    'json.c',
+    'output.c',
+    'parallel.c',
+    'pool.c',
+    'progress.c',
+    'sort.c',
+    'text.c',
+    'user.c',
+    'wait.c',
+    'workers.c',
+)

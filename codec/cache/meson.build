@@ -1,0 +1,15 @@
+codec_sources += files(
+    'behind.c',
+    'cached.c',
+    'copy.c',
+    'decompressed.c',
+    'entry.c',
+    'folder.c',
+    'inflated.c',
+    'intake.c',
+    'inventory.c',
+    'offline.c',
+    'pace.c',
+    'preload.c',
+    'room.c',
+)

@@ -1,0 +1,17 @@
+codec_sources += files(
+    'address.c',
+    'composite.c',
+    'descriptor.c',
+    'dtype.c',
+    'gguf_types.c',
+    'layout.c',
+    'layouts/curves.c',
+    'layouts/paged.c',
+    'layouts/sparse.c',
+    'layouts/strided.c',
+    'layouts/tiled.c',
+    'quantization.c',
+    'sections.c',
+    'validate.c',
+    'wire.c',
+)

@@ -1,0 +1,18 @@
+codec_sources += files(
+    'blocks.c',
+    'deflate.c',
+    'direct.c',
+    'file.c',
+    'growing.c',
+    'pin.c',
+    'prefetch.c',
+    'readers.c',
+    'regions.c',
+    'retry.c',
+    'seek_table.c',
+    'source.c',
+    'watch.c',
+    'writers.c',
+    'zstd_seekable.c',
+    'zstd_stream.c',
+)

@@ -1,0 +1,2 @@
+codec_sources += files(
+)

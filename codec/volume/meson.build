@@ -1,0 +1,11 @@
+codec_sources += files(
+    'builder.c',
+    'fold.c',
+    'graft.c',
+    'kept.c',
+    'kv.c',
+    'links.c',
+    'stem.c',
+    'unfold.c',
+    'volume.c',
+)
