@@ -18,13 +18,22 @@ static void model_tensor_free(struct model_tensor *tensor)
     bytes_free(&tensor->ranges);
 }
 
+/* What was quantized comes back in the type that it had, so that a model loads as it did. */
+static const struct dtype *type_of(const struct item *item, const struct logical *logical)
+{
+    const struct dtype *original = item->original_type ? dtype_by_tag(item->original_type) : NULL;
+    bool applies =
+        original && original->safetensors && logical->type == dtype_by_tag(DTYPE_FLOAT32);
+    return applies ? original : logical->type;
+}
+
 static int describe(const struct branch *branch, uint32_t index, struct model_tensor *out,
                     struct error *err)
 {
     struct foreign_tensor *foreign = &out->foreign;
     struct logical logical;
     TRY(values_describe(branch->values, index, &logical, err));
-    const struct dtype *type = logical.type;
+    const struct dtype *type = type_of(volume_item(branch->volume, index), &logical);
     if (!type || !type->safetensors)
         return 0;
     if (type->kind == KIND_FLOAT && type->bits < 8) {
