@@ -1,15 +1,39 @@
 /* Assembles partitions and overlays. A member's box keeps the head's element order, so the part of
  * it that falls in a range of the head is one range of the member: one read, then copies by row. */
-#include "codec/values/numbers.h"
-#include "codec/values/tensor.h"
+#include "codec/values/merge.h"
 
-/* The place in the head of the member's element at `index`. */
-static uint64_t place_in_head(const struct descriptor *member, const uint64_t *index)
+#include "codec/format/layout.h"
+#include "codec/values/numbers.h"
+
+#define LONGEST_READ (256 * KIB) /* Elements of a member at a time. */
+
+/* With fewer elements than this for each entry, dequantizing all is faster than one by one. */
+enum { ENTRY_COST = 256 };
+
+static void merger_free(void *state)
 {
-    uint64_t place = 0;
-    for (uint32_t axis = 0; axis < member->rank; axis++)
-        place = place * member->parent_shape[axis] + member->shard_offset[axis] + index[axis];
-    return place;
+    struct merger *merger = state;
+    bands_free(&merger->bands);
+    reach_free(merger->reach);
+    free(merger);
+}
+
+static int prepare(const struct tensor *head, struct prepared *prepared, struct error *err)
+{
+    struct merger *merger;
+    NEW(merger, 1, err);
+    prepared->state = merger;
+    prepared->free_state = merger_free;
+    bands_init(&merger->bands, head);
+    return reach_new(head, &merger->reach, err);
+}
+
+int merger_of(const struct tensor *head, struct merger **out, struct error *err)
+{
+    const struct prepared *prepared;
+    TRY(tensor_prepare(head, prepare, &prepared, err));
+    *out = prepared->state;
+    return 0;
 }
 
 /* How many of the member's elements come before `place` in the head. */
@@ -32,34 +56,55 @@ static uint64_t elements_before(const struct descriptor *member, uint64_t place)
     return before;
 }
 
-/* For each member, the places [key, value) between which its elements lie. */
-static int measure_members(const struct tensor *head, struct prepared *reaches, struct error *err)
+/* One member's turn at a range of the head. */
+struct visit {
+    const struct tensor *member;
+    const struct dtype *type; /* The head's. */
+    uint8_t combine;
+    uint64_t first; /* The place in the head of the start of `out`. */
+    uint8_t *out;
+    struct bands *charged;
+};
+
+static uint8_t *target_at(const struct visit *visit, const uint64_t *index)
 {
-    AUTO(free) struct descriptor *d = NULL;
-    NEW_RAW(d, 1, err);
-    TRY(prepared_reserve(reaches, head->d.composite.member_count, err));
-    VOLUME_EACH_MEMBER(head->volume, head->index, member) {
-        const struct item *item = volume_item(head->volume, member);
-        struct pair *reach = &reaches->pairs[item->position];
-        uint64_t corner[MAX_RANK] = {0};
-        item_decode(item, d);
-        reach->key = place_in_head(d, corner);
-        for (uint32_t axis = 0; axis < d->rank; axis++)
-            corner[axis] = d->shape[axis] - 1;
-        reach->value = descriptor_elements(d) ? place_in_head(d, corner) + 1 : 0;
-    }
-    return 0;
+    uint64_t place = place_in_head(&visit->member->d, index);
+    return visit->out + (place - visit->first) * dtype_width(visit->type);
 }
 
-static int read_as_head_type(const struct tensor *member, const struct dtype *type, uint64_t first,
-                             size_t count, void *out, bool *stored, struct error *err)
+static uint8_t *target_of(const struct visit *visit, uint64_t element)
 {
-    if (tensor_type(&member->d) == type)
-        return tensor_read(member, first, count, out, stored, err);
+    uint64_t index[MAX_RANK];
+    unravel(element, visit->member->d.shape, visit->member->d.rank, index);
+    return target_at(visit, index);
+}
+
+/* It makes no bands of its own: those of the outermost head cover it. */
+static int read_nested(const struct visit *visit, uint64_t start, size_t length, void *out,
+                       struct error *err)
+{
+    AUTO_MEMBER_SET struct member_set members = {0};
+    struct merger *merger;
+    TRY(merger_of(visit->member, &merger, err));
+    TRY(reach_find(merger->reach, start, length, &members, err));
+    if (visit->charged)
+        bands_charge(visit->charged, members.count, length);
+    return merge_range(visit->member, &members, start, length, out, visit->charged, err);
+}
+
+/* In the head's type. */
+static int read_member(const struct visit *visit, uint64_t start, size_t length, void *out,
+                       bool *stored, struct error *err)
+{
+    const struct tensor *member = visit->member;
     AUTO(free) float *floats = NULL;
-    NEW_RAW(floats, count, err);
-    TRY(tensor_read(member, first, count, floats, stored, err));
-    convert_from_float32(type, floats, count, out);
+    if (tensor_type(&member->d) == visit->type)
+        return member->d.layout == LAYOUT_COMPOSITE
+                   ? read_nested(visit, start, length, out, err)
+                   : tensor_read(member, start, length, out, stored, err);
+    NEW_RAW(floats, length, err);
+    TRY(tensor_read(member, start, length, floats, stored, err));
+    convert_from_float32(visit->type, floats, length, out);
     return 0;
 }
 
@@ -78,50 +123,128 @@ static void apply_row(const struct dtype *type, uint8_t combine, uint8_t *out, c
     }
 }
 
-static int apply_member(const struct tensor *head, const struct tensor *member, uint64_t first,
-                        size_t count, uint8_t *out, struct error *err)
+static void apply_rows(const struct visit *visit, uint64_t start, size_t length,
+                       const uint8_t *values, const bool *stored)
 {
-    const struct descriptor *d = &member->d;
-    const struct dtype *type = descriptor_type(&head->d);
-    uint8_t combine = member->item->position ? head->d.composite.combine : COMBINE_NONE;
-    uint64_t start = elements_before(d, first);
-    size_t length = elements_before(d, first + count) - start;
-    size_t width = dtype_width(type);
-    AUTO(free) uint8_t *values = NULL;
-    AUTO(free) bool *stored = NULL;
-    if (!length)
-        return 0;
-    NEW_RAW(values, length * width, err);
-    if (combine != COMBINE_NONE)
-        NEW_RAW(stored, length, err);
-    TRY(read_as_head_type(member, type, start, length, values, stored, err));
-
+    const struct descriptor *d = &visit->member->d;
+    size_t width = dtype_width(visit->type);
+    uint64_t row = d->rank ? d->shape[d->rank - 1] : 1;
     uint64_t index[MAX_RANK];
     unravel(start, d->shape, d->rank, index);
     for (size_t done = 0, run; done < length; done += run) {
-        run = d->rank ? min_u64(length - done, d->shape[d->rank - 1] - index[d->rank - 1]) : 1;
-        apply_row(type, combine, out + (place_in_head(d, index) - first) * width,
-                  values + done * width, stored ? stored + done : NULL, run);
+        uint8_t *out = target_at(visit, index);
+        if (row == 1 && d->rank > 1 && !stored && visit->combine != COMBINE_ADD) { /* A column. */
+            run = min_u64(length - done, d->shape[d->rank - 2] - index[d->rank - 2]);
+            for (size_t i = 0; i < run; i++)
+                element_copy(out, i * d->parent_shape[d->rank - 1], values, done + i, width);
+            advance_index(index, d->shape, d->rank - 1, run);
+            continue;
+        }
+        run = d->rank ? min_u64(length - done, row - index[d->rank - 1]) : 1;
+        apply_row(visit->type, visit->combine, out, values + done * width,
+                  stored ? stored + done : NULL, run);
         advance_index(index, d->shape, d->rank, run);
+    }
+}
+
+static bool is_sparse_correction(const struct visit *visit)
+{
+    return visit->combine != COMBINE_NONE && layout_is_sparse(visit->member->d.layout);
+}
+
+static int apply_densely(const struct visit *visit, uint64_t start, size_t length,
+                         struct error *err)
+{
+    size_t width = dtype_width(visit->type);
+    uint8_t *target = target_of(visit, start);
+    AUTO(free) uint8_t *values = NULL;
+    AUTO(free) bool *stored = NULL;
+    if (is_sparse_correction(visit))
+        NEW_RAW(stored, length, err);
+    else if (visit->combine != COMBINE_ADD &&
+             target_of(visit, start + length - 1) == target + (length - 1) * width)
+        return read_member(visit, start, length, target, NULL, err);
+    NEW_RAW(values, length * width, err);
+    TRY(read_member(visit, start, length, values, stored, err));
+    apply_rows(visit, start, length, values, stored);
+    return 0;
+}
+
+/* In the head's type. */
+static int read_entries(const struct visit *visit, const struct pair *entries, size_t count,
+                        uint8_t *out, struct error *err)
+{
+    const struct tensor *member = visit->member;
+    struct array data = tensor_data(member);
+    bool quantized = member->d.flags & HAS_QUANTIZATION;
+    size_t width = dtype_width(data.type);
+    AUTO(free) int64_t *positions = NULL;
+    AUTO(free) uint8_t *codes = NULL;
+    AUTO(free) float *floats = NULL;
+    NEW_RAW(positions, count, err);
+    for (size_t i = 0; i < count; i++)
+        positions[i] = (int64_t)entries[i].value;
+    if (!quantized)
+        return array_gather(&data, positions, count, out, err);
+
+    NEW_RAW(codes, count * width, err);
+    NEW_RAW(floats, count, err);
+    TRY(array_gather(&data, positions, count, codes, err));
+    for (size_t i = 0; i < count; i++)
+        TRY(dequantize(member, entries[i].key, 1, codes + i * width, &positions[i], &floats[i],
+                       err));
+    if (visit->type->tag == DTYPE_FLOAT32)
+        memcpy(out, floats, count * sizeof *floats);
+    else
+        convert_from_float32(visit->type, floats, count, out);
+    return 0;
+}
+
+/* Costs what its entries do, however large its box is. */
+static int apply_sparsely(const struct visit *visit, uint64_t start, size_t length,
+                          struct error *err)
+{
+    size_t width = dtype_width(visit->type);
+    AUTO_BYTES struct bytes list = {0};
+    AUTO(free) uint8_t *values = NULL;
+    TRY(sparse_entries(visit->member, start, length, &list, err));
+    const struct pair *entries = LIST_ITEMS(struct pair, &list);
+    size_t count = LIST_COUNT(struct pair, &list);
+    if (!count)
+        return 0;
+    if (visit->member->d.flags & HAS_QUANTIZATION && count * ENTRY_COST > length)
+        return apply_densely(visit, start, length, err);
+    NEW_RAW(values, count * width, err);
+    TRY(read_entries(visit, entries, count, values, err));
+    for (size_t i = 0; i < count; i++)
+        apply_row(visit->type, visit->combine, target_of(visit, entries[i].key), values + i * width,
+                  NULL, 1);
+    return 0;
+}
+
+static int apply_member(const struct visit *visit, size_t count, struct error *err)
+{
+    const struct descriptor *d = &visit->member->d;
+    uint64_t end = elements_before(d, visit->first + count);
+    for (uint64_t start = elements_before(d, visit->first); start < end; start += LONGEST_READ) {
+        TRY(interrupt_check(err));
+        TRY((is_sparse_correction(visit) ? apply_sparsely : apply_densely)(
+            visit, start, min_u64(end - start, LONGEST_READ), err));
     }
     return 0;
 }
 
-int merge_members(const struct tensor *head, uint64_t first, size_t count, void *out,
-                  struct error *err)
+int merge_range(const struct tensor *head, struct member_set *members, uint64_t first, size_t count,
+                void *out, struct bands *charged, struct error *err)
 {
-    const struct prepared *reaches;
-    TRY(tensor_prepare(head, measure_members, &reaches, err));
-    for (size_t position = 0; position < reaches->count; position++) {
+    for (uint32_t index; member_set_take(members, &index);) {
         AUTO(free) struct tensor *member = NULL;
-        uint32_t index;
-        if (reaches->pairs[position].value <= first ||
-            reaches->pairs[position].key >= first + count ||
-            !volume_find_position(head->volume, head->index, position, &index))
-            continue;
         TRY(tensor_open(head->values, index, &member, err));
-        if (apply_member(head, member, first, count, out, err) != 0)
-            return fail_within(err, "member %zu", position);
+        uint32_t position = member->item->position;
+        uint8_t combine = position ? head->d.composite.combine : COMBINE_NONE;
+        struct visit visit = {member, descriptor_type(&head->d), combine, first, out, charged};
+        if (apply_member(&visit, count, err) != 0)
+            return fail_within(err, "member %u", position);
     }
     return 0;
 }

@@ -1,5 +1,6 @@
 codec_sources += files(
     'array.c',
+    'bands.c',
     'computed.c',
     'coo.c',
     'csf.c',
@@ -11,6 +12,7 @@ codec_sources += files(
     'numbers.c',
     'paged.c',
     'prepared.c',
+    'reach.c',
     'sparse.c',
     'stored.c',
     'tensor.c',

@@ -1,5 +1,6 @@
 /* The values of a block-paged tensor are its sequences' pages, one after another. The format does
- * not say how many tokens a sequence has, so unless there is only one, last pages stay padded. */
+ * not say how many tokens a sequence has, so unless there is only one, last pages stay padded.
+ * Their number is the length of block_table, which the descriptor has. */
 #include "codec/values/sparse.h"
 
 static struct array buffer_of(const struct tensor *tensor, unsigned buffer)
@@ -14,17 +15,12 @@ static uint64_t table_length(const struct tensor *tensor)
     return table.buffer.size / dtype_width(table.type);
 }
 
-int paged_tokens(const struct tensor *tensor, uint64_t *tokens, struct error *err)
+uint64_t paged_tokens(const struct tensor *tensor)
 {
     const struct descriptor *d = &tensor->d;
-    struct array pointers = buffer_of(tensor, 2);
-    uint64_t pages;
-    *tokens = d->shape[0];
-    if (d->paged.num_seqs == 1)
-        return 0;
-    TRY(array_number(&pointers, d->paged.num_seqs, &pages, err));
-    *tokens = max_u64(*tokens, size_mul(min_u64(pages, table_length(tensor)), d->paged.page_size));
-    return 0;
+    return d->paged.num_seqs <= 1
+               ? d->shape[0]
+               : max_u64(d->shape[0], size_mul(table_length(tensor), d->paged.page_size));
 }
 
 int paged_verify(const struct tensor *tensor, struct error *err)
@@ -61,13 +57,25 @@ static int prepare(const struct tensor *tensor, struct prepared *prepared, struc
     return paged_verify(tensor, err);
 }
 
+/* A buffer may be larger than its content, and so block_table may end in entries that are none. */
+int paged_used(const struct tensor *tensor, uint64_t first, size_t count, size_t *used,
+               struct error *err)
+{
+    const struct descriptor *d = &tensor->d;
+    const struct prepared *checked;
+    struct array pointers = buffer_of(tensor, 2);
+    uint64_t pages;
+    TRY(tensor_prepare(tensor, prepare, &checked, err));
+    TRY(array_number(&pointers, d->paged.num_seqs, &pages, err));
+    uint64_t end = size_product((uint64_t[]){pages, d->paged.page_size, d->shape[1], d->shape[2]}, 4);
+    *used = end > first ? min_u64(count, end - first) : 0;
+    return 0;
+}
+
 int paged_positions(const struct tensor *tensor, uint64_t first, size_t count, int64_t *positions,
                     struct error *err)
 {
     const struct descriptor *d = &tensor->d;
-    const struct prepared *checked;
-    TRY(tensor_prepare(tensor, prepare, &checked, err));
-
     uint64_t page_size = d->paged.page_size * d->shape[1] * d->shape[2];
     uint64_t within = first % page_size;
     struct scan table;

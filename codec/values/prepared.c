@@ -36,6 +36,8 @@ int values_new(const struct volume *volume, struct values **out, struct error *e
 
 void prepared_free(struct prepared *prepared)
 {
+    if (prepared->state)
+        prepared->free_state(prepared->state);
     memory -= prepared->mapped ? 0 : prepared->count * sizeof *prepared->pairs;
     if (prepared->mapped)
         munmap(prepared->pairs, prepared->mapped);

@@ -66,34 +66,47 @@ static int prepare(const struct tensor *tensor, struct prepared *table, struct e
 }
 
 struct row_range {
-    uint64_t columns, first;
-    size_t count;
-    int64_t *positions;
+    uint64_t columns, first, count;
+    struct bytes *entries;
 };
 
-static void place_entry(void *context, const uint64_t *index, uint64_t position)
+static void list_entry(void *context, const uint64_t *index, uint64_t position)
 {
     const struct row_range *range = context;
-    uint64_t at = index[0] * range->columns + index[1] - range->first;
-    if (at < range->count)
-        range->positions[at] = (int64_t)position;
+    struct pair entry = {index[0] * range->columns + index[1], position};
+    if (entry.key - range->first < range->count)
+        LIST_ADD(range->entries, entry);
+}
+
+int sparse_entries(const struct tensor *tensor, uint64_t first, uint64_t count, struct bytes *out,
+                   struct error *err)
+{
+    const struct prepared *table;
+    TRY(tensor_prepare(tensor, prepare, &table, err));
+    if (!count)
+        return 0;
+    if (tensor->d.layout == LAYOUT_CSR) {
+        struct row_range range = {tensor->d.shape[1], first, count, out};
+        TRY(csr_walk(tensor, first / range.columns, divide_up(first + count, range.columns),
+                     (struct visitor){list_entry, &range}, err));
+        return bytes_check(out, err);
+    }
+    const struct pair *pairs = table->pairs;
+    size_t start = first ? count_up_to(pairs, table->count, sizeof *pairs, first - 1) : 0;
+    size_t end = count_up_to(pairs, table->count, sizeof *pairs, first + count - 1);
+    bytes_put(out, span_at(pairs + start, (end - start) * sizeof *pairs));
+    return bytes_check(out, err);
 }
 
 int sparse_positions(const struct tensor *tensor, uint64_t first, size_t count, int64_t *positions,
                      struct error *err)
 {
-    const struct prepared *table;
-    TRY(tensor_prepare(tensor, prepare, &table, err));
+    AUTO_BYTES struct bytes entries = {0};
+    TRY(sparse_entries(tensor, first, count, &entries, err));
     for (size_t i = 0; i < count; i++)
         positions[i] = ABSENT;
-    if (tensor->d.layout == LAYOUT_CSR) {
-        struct row_range range = {tensor->d.shape[1], first, count, positions};
-        return csr_walk(tensor, first / range.columns, divide_up(first + count, range.columns),
-                        (struct visitor){place_entry, &range}, err);
-    }
-    size_t i = first ? count_up_to(table->pairs, table->count, sizeof *table->pairs, first - 1) : 0;
-    for (; i < table->count && table->pairs[i].key - first < count; i++)
-        positions[table->pairs[i].key - first] = (int64_t)table->pairs[i].value;
+    LIST_EACH(const struct pair, entry, &entries)
+        positions[entry->key - first] = (int64_t)entry->value;
     return 0;
 }
 

@@ -11,6 +11,14 @@ const struct dtype *tensor_type(const struct descriptor *d)
     return d->flags & HAS_QUANTIZATION ? dtype_by_tag(DTYPE_FLOAT32) : descriptor_type(d);
 }
 
+struct array tensor_data(const struct tensor *tensor)
+{
+    const struct descriptor *d = &tensor->d;
+    struct array data = array_of(tensor->volume, tensor->item, 0, d->type, d->byte_offset);
+    data.type = descriptor_type(d);
+    return data;
+}
+
 void unravel(uint64_t position, const uint64_t *shape, uint32_t rank, uint64_t *index)
 {
     for (uint32_t axis = rank; axis-- > 0; position /= shape[axis])
@@ -73,9 +81,16 @@ int tensor_read(const struct tensor *tensor, uint64_t first, size_t count, void 
         return merge_members(tensor, first, count, out, err);
     if (gguf_layout_of(d, &gguf))
         return gguf_read(tensor, &gguf, first, count, out, err);
+    if (d->layout == LAYOUT_BLOCK_PAGED) {
+        size_t width = dtype_width(tensor_type(d));
+        size_t all = count;
+        TRY(paged_used(tensor, first, all, &count, err));
+        memset((uint8_t *)out + count * width, 0, (all - count) * width);
+        if (!count)
+            return 0;
+    }
 
-    struct array data = array_of(tensor->volume, tensor->item, 0, d->type, d->byte_offset);
-    data.type = descriptor_type(d);
+    struct array data = tensor_data(tensor);
     TRY(find_positions(tensor, first, count, &positions, err));
     if (d->flags & HAS_QUANTIZATION)
         NEW_RAW(codes, count * dtype_width(data.type), err);

@@ -20,7 +20,9 @@ struct tensor {
 int tensor_open(struct values *values, uint32_t index, struct tensor **out, struct error *err);
 /* The type in which its values come out: float32 if it is quantized. */
 const struct dtype *tensor_type(const struct descriptor *d);
-/* Reads a range in that type. If `stored` is not NULL, it tells which elements are stored. */
+/* Buffer 0, in the type in which it is stored. */
+struct array tensor_data(const struct tensor *tensor);
+/* Reads a range in tensor_type(). If `stored` is not NULL, it tells which elements are stored. */
 int tensor_read(const struct tensor *tensor, uint64_t first, size_t count, void *out, bool *stored,
                 struct error *err);
 
@@ -34,6 +36,8 @@ struct prepared {
     struct pair *pairs;
     size_t count;
     size_t mapped; /* The size of its mapping, if the table lives in a scratch file. */
+    void *state;   /* Or NULL: anything else, which may change. */
+    void (*free_state)(void *state);
 };
 
 typedef int preparer(const struct tensor *tensor, struct prepared *prepared, struct error *err);
@@ -45,13 +49,20 @@ int tensor_prepare(const struct tensor *tensor, preparer *prepare, const struct 
 int prepared_reserve(struct prepared *prepared, size_t count, struct error *err);
 void prepared_free(struct prepared *prepared);
 
-/* Each gives the positions in buffer 0 of a range's elements. */
+/* Each gives the positions in buffer 0 of a range's elements. A paged range is paged_used(). */
 int sparse_positions(const struct tensor *tensor, uint64_t first, size_t count, int64_t *positions,
                      struct error *err);
 int paged_positions(const struct tensor *tensor, uint64_t first, size_t count, int64_t *positions,
                     struct error *err);
-/* The length of axis 0 in a block-paged tensor's values. */
-int paged_tokens(const struct tensor *tensor, uint64_t *tokens, struct error *err);
+/* Appends a pair for each entry that a sparse tensor has in a range, in order: its place in the
+ * tensor, and its position in buffer 0. */
+int sparse_entries(const struct tensor *tensor, uint64_t first, uint64_t count, struct bytes *out,
+                   struct error *err);
+/* The length of axis 0 in a block-paged tensor's values. Reads nothing. */
+uint64_t paged_tokens(const struct tensor *tensor);
+/* How many elements from the start of a range lie in pages of a sequence. The rest are zero. */
+int paged_used(const struct tensor *tensor, uint64_t first, size_t count, size_t *used,
+               struct error *err);
 
 /* `positions` is NULL if the elements are contiguous. */
 int dequantize(const struct tensor *tensor, uint64_t first, size_t count, const void *codes,

@@ -17,7 +17,7 @@ int values_describe(struct values *values, uint32_t index, struct logical *out, 
     out->rank = d->rank;
     memcpy(out->shape, d->shape, d->rank * sizeof *d->shape);
     if (d->layout == LAYOUT_BLOCK_PAGED)
-        TRY(paged_tokens(tensor, &out->shape[0], err));
+        out->shape[0] = paged_tokens(tensor);
     out->count = size_product(out->shape, out->rank);
     if (out->count <= MAX_ELEMENTS)
         out->type = tensor_type(d);

@@ -101,22 +101,27 @@ struct index_source {
     struct branch *branch;
 };
 
+static int leave_mark(struct branch *branch, struct pair mark, struct error *err)
+{
+    struct bytes *marks = &branch->index.marks;
+    LOCK(&branch->index.mutex);
+    size_t count = LIST_COUNT(struct pair, marks);
+    if (!count || mark.key - LIST_ITEMS(struct pair, marks)[count - 1].key >= MARK_DISTANCE)
+        LIST_ADD(marks, mark);
+    return bytes_check(marks, err);
+}
+
 static int measure_index(struct branch *branch, uint64_t *size, struct error *err)
 {
     const struct volume *volume = branch->volume;
     AUTO_BYTES struct bytes line = {0};
-    struct bytes *marks = &branch->index.marks;
-    LOCK(&branch->index.mutex);
+    AUTO(work_end) struct work *work = NULL;
+    TRY(work_begin(&branch->index.work, &work, err));
     for (uint32_t count = volume->count; branch->index.count < count; branch->index.count++) {
-        struct pair mark = {branch->index.size, branch->index.count};
         line.size = 0;
         TRY(interrupt_check(err));
         TRY(sidecar_write_line(volume, branch->index.count, &line, err));
-        if (!marks->size ||
-            mark.key - LIST_ITEMS(struct pair, marks)[LIST_COUNT(struct pair, marks) - 1].key >=
-                MARK_DISTANCE)
-            LIST_ADD(marks, mark);
-        TRY(bytes_check(marks, err));
+        TRY(leave_mark(branch, (struct pair){branch->index.size, branch->index.count}, err));
         branch->index.size += line.size;
     }
     *size = branch->index.size;

@@ -31,10 +31,16 @@ enum node_kind {
  * names, so there it has another number. */
 enum { NODE_OUTER = 512, NODE_KIND_BITS = 10, NODE_INDEX_BITS = 25 };
 
+/* Something that is worked out on first use, by one thread and under no lock. Only those who want
+ * the same thing wait for it, and they can be interrupted. */
+struct work {
+    bool is_taken;
+};
+
 /* The files of a safetensors view: those that the volume keeps or attaches, and generated ones. */
 struct shelf {
-    pthread_mutex_t mutex;
-    bool ready;
+    struct work work;
+    atomic_bool ready;
     struct bytes entries; /* struct shelf_entry */
     struct table names;
     struct short_text model_name;
@@ -55,7 +61,7 @@ struct anchor {
     bool dead;
 };
 
-/* A volume in the tree. Each part that is worked out on first use has its own lock. */
+/* A volume in the tree. */
 struct branch {
     struct anchor anchor; /* The first root has number 0. */
     struct tree *tree;
@@ -65,11 +71,12 @@ struct branch {
         outer_door;      /* The numbers of its own and of its directory's; 0 for the root's. */
     struct door **doors; /* By link, made on first use; or NULL. */
     struct shelf shelf;
-    pthread_mutex_t model_mutex, flat_mutex;
+    struct work flattening;
     struct branch *flat;
 
     struct {
-        pthread_mutex_t mutex;
+        struct work work;
+        pthread_mutex_t mutex; /* For the marks. */
         struct bytes marks; /* struct pair: an offset in index.jsonl, and the item there. */
         uint32_t count;
         uint64_t size;
@@ -163,6 +170,11 @@ static inline struct window *window_of(const struct tree *tree)
     return tree->feed ? tree->feed->window : NULL;
 }
 
+/* Waits until no other thread is at it. `*taken` is for work_end(). */
+int work_begin(struct work *work, struct work **taken, struct error *err);
+void work_end(struct work *work);
+DEFINE_AUTO(work_end)
+
 /* With the lock held. */
 struct anchor *anchor_of(struct tree *tree, uint64_t inode);
 /* Also with the lock held. The branch has one user, and starts retired if its door is. */
@@ -233,6 +245,7 @@ struct shelf_entry {
     const struct kept *kept; /* NULL for what is attached, and for the model of unkept tensors. */
     struct span attached;
     uint64_t size;
+    struct work work;
     struct regions *model; /* Once it is generated. */
 };
 

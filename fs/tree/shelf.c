@@ -135,7 +135,9 @@ static void link_siblings(struct shelf *shelf)
 int shelf_load(struct branch *branch, struct error *err)
 {
     struct shelf *shelf = &branch->shelf;
-    LOCK(&shelf->mutex);
+    AUTO(work_end) struct work *work = NULL;
+    if (!shelf->ready)
+        TRY(work_begin(&shelf->work, &work, err));
     if (shelf->ready)
         return 0;
     shelf_free(shelf); /* What an attempt that failed has left. */

@@ -122,6 +122,7 @@ static int add_tensor(const struct branch *branch, uint32_t index, bool by_name,
     else
         volume_key(branch->volume, index, &key);
     TRY(bytes_check(&key, err));
+    TRY(interrupt_check(err));
     TRY(describe(branch, index, &tensor, err));
     if (!tensor.foreign.type || !utf8_valid(bytes_span(&key)) ||
         span_is(bytes_span(&key), SAFETENSORS_METADATA))
@@ -161,9 +162,10 @@ int model_content(struct node model, struct regions **out, struct error *err)
 {
     struct shelf_entry *entry = shelf_at(model.branch, model.index);
     struct branch *tensors = model.branch;
+    AUTO(work_end) struct work *work = NULL;
     if (!entry->kept)
         TRY(branch_flatten(model.branch, &tensors, err));
-    LOCK(&model.branch->model_mutex);
+    TRY(work_begin(&entry->work, &work, err));
     if (!entry->model)
         TRY(build_model(model.branch, tensors, entry->kept, &entry->model, err));
     *out = entry->model;

@@ -1,0 +1,138 @@
+/* Where members are thin, as columns are, each read visits all of them for a few elements each. So
+ * once reads have wasted about as many visits as it would take, a whole band of the head is merged
+ * with one visit to each member, and kept for the reads that follow. If none does, that has cost a
+ * small multiple of what was spent before. */
+#include "codec/values/merge.h"
+
+#define LARGEST_BAND (32 * MIB)
+
+enum {
+    VISIT_COST = 512,    /* In elements that could be copied instead. */
+    MEMBER_SHARE = 2048, /* The elements of a band for each member. */
+    FEW_VISITS = 16,
+    MOST_LOADS = 2, /* At once, as a band that is being made is outside the budget. */
+};
+
+static struct block_memory memory = BLOCK_MEMORY(memory, 2 * LARGEST_BAND + MIB, false, 0);
+static atomic_uint loads;
+
+static struct extent locate(struct source *owner, uint64_t offset)
+{
+    const struct bands *bands = (struct bands *)owner;
+    return block_of_size(bands->length * bands->width, owner->size, offset);
+}
+
+static int load(struct source *owner, struct run *run, struct error *err)
+{
+    const struct bands *bands = (struct bands *)owner;
+    struct block *block = run_next(run);
+    uint64_t first = block->entry.key / bands->width;
+    size_t count = block->size / bands->width;
+    AUTO(free) struct tensor *head = NULL;
+    AUTO_MEMBER_SET struct member_set members = {0};
+    struct merger *merger;
+    TRY(tensor_open(bands->values, bands->index, &head, err));
+    TRY(merger_of(head, &merger, err));
+    TRY(reach_find(merger->reach, first, count, &members, err));
+    TRY(block_allocate(block, err));
+    TRY(merge_range(head, &members, first, count, block->data, NULL, err));
+    run_advance(run);
+    return 0;
+}
+
+void bands_init(struct bands *bands, const struct tensor *head)
+{
+    static const struct block_ops ops = {locate, load};
+    bands->blocks = (struct blocks){&bands->source, &ops, &memory, {0}};
+    bands->values = head->values;
+    bands->index = head->index;
+    bands->width = dtype_width(descriptor_type(&head->d));
+    bands->source.size = descriptor_elements(&head->d) * bands->width;
+    bands->length = min_u64((uint64_t)(head->item->end - head->index) * MEMBER_SHARE,
+                            LARGEST_BAND / bands->width);
+    bands->enough = bands->length / MEMBER_SHARE / 2;
+}
+
+void bands_free(struct bands *bands)
+{
+    if (bands->blocks.memory)
+        blocks_free(&bands->blocks);
+}
+
+void bands_charge(struct bands *bands, uint64_t visits, uint64_t count)
+{
+    if (visits >= FEW_VISITS && visits > count / VISIT_COST)
+        bands->waste += visits - count / VISIT_COST;
+}
+
+/* Whether it is time to make the band that has this element. */
+static int is_due(struct merger *merger, uint64_t place, bool *due, struct error *err)
+{
+    struct bands *bands = &merger->bands;
+    AUTO_MEMBER_SET struct member_set members = {0};
+    uint64_t waste = bands->waste;
+    if (waste <= bands->enough)
+        return 0;
+    struct extent band = block_of_size(bands->length, bands->source.size / bands->width, place);
+    TRY(reach_find(merger->reach, band.offset, band.size, &members, err));
+    *due = 2 * waste >= members.weight;
+    bands->enough = *due ? bands->length / MEMBER_SHARE / 2 : members.weight / 2;
+    return 0;
+}
+
+/* Leaves `*done` false if there is no such band. A fault somewhere in it must not fail this range.
+ */
+static int copy_from_band(struct bands *bands, bool may_make, uint64_t first, size_t count,
+                          void *out, bool *done, struct error *err)
+{
+    struct loan loan = {0};
+    bool allowed = may_make && ++loads <= MOST_LOADS;
+    int result = blocks_lend(&bands->blocks, count * bands->width, first * bands->width, allowed,
+                             &loan, err);
+    if (may_make)
+        loads--;
+    if (allowed)
+        bands->waste = 0;
+    if (result != 0)
+        return err->code == EINTR || err->code == ETIMEDOUT ? -1 : 0;
+    if ((*done = loan.size)) {
+        memcpy(out, loan.data, loan.size);
+        block_unpin(loan.token);
+    }
+    return 0;
+}
+
+/* The range lies in one band. */
+static int read_piece(const struct tensor *head, struct merger *merger, uint64_t first,
+                      size_t count, void *out, struct error *err)
+{
+    struct bands *bands = &merger->bands;
+    AUTO_MEMBER_SET struct member_set members = {0};
+    bool done = false;
+    bool due = false;
+    TRY(copy_from_band(bands, false, first, count, out, &done, err));
+    if (done)
+        return 0;
+    TRY(reach_find(merger->reach, first, count, &members, err));
+    bands_charge(bands, members.count, count);
+    TRY(is_due(merger, first, &due, err));
+    if (due)
+        TRY(copy_from_band(bands, true, first, count, out, &done, err));
+    return done ? 0 : merge_range(head, &members, first, count, out, bands, err);
+}
+
+int merge_members(const struct tensor *head, uint64_t first, size_t count, void *out,
+                  struct error *err)
+{
+    struct merger *merger;
+    TRY(merger_of(head, &merger, err));
+    const struct bands *bands = &merger->bands;
+    bool has_few = head->item->end - head->index <= FEW_VISITS;
+    for (size_t done = 0, piece; done < count; done += piece) {
+        uint64_t rest = bands->length - (first + done) % bands->length;
+        piece = has_few ? count : min_u64(count - done, rest);
+        TRY(read_piece(head, merger, first + done, piece, (uint8_t *)out + done * bands->width,
+                       err));
+    }
+    return 0;
+}
