@@ -4,7 +4,8 @@
  * small multiple of what was spent before. */
 #include "codec/values/merge.h"
 
-#define LARGEST_BAND (32 * MIB)
+#define LARGEST_BAND (32 * MIB) /* In bytes. */
+#define SHORTEST_BAND MIB       /* In elements. */
 
 enum {
     VISIT_COST = 512,    /* In elements that could be copied instead. */
@@ -48,8 +49,8 @@ void bands_init(struct bands *bands, const struct tensor *head)
     bands->index = head->index;
     bands->width = dtype_width(descriptor_type(&head->d));
     bands->source.size = descriptor_elements(&head->d) * bands->width;
-    bands->length = min_u64((uint64_t)(head->item->end - head->index) * MEMBER_SHARE,
-                            LARGEST_BAND / bands->width);
+    uint64_t shares = (uint64_t)(head->item->end - head->index) * MEMBER_SHARE;
+    bands->length = min_u64(max_u64(shares, SHORTEST_BAND), LARGEST_BAND / bands->width);
     bands->enough = bands->length / MEMBER_SHARE / 2;
 }
 
@@ -127,10 +128,8 @@ int merge_members(const struct tensor *head, uint64_t first, size_t count, void 
     struct merger *merger;
     TRY(merger_of(head, &merger, err));
     const struct bands *bands = &merger->bands;
-    bool has_few = head->item->end - head->index <= FEW_VISITS;
     for (size_t done = 0, piece; done < count; done += piece) {
-        uint64_t rest = bands->length - (first + done) % bands->length;
-        piece = has_few ? count : min_u64(count - done, rest);
+        piece = min_u64(count - done, bands->length - (first + done) % bands->length);
         TRY(read_piece(head, merger, first + done, piece, (uint8_t *)out + done * bands->width,
                        err));
     }

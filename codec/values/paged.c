@@ -67,7 +67,8 @@ int paged_used(const struct tensor *tensor, uint64_t first, size_t count, size_t
     uint64_t pages;
     TRY(tensor_prepare(tensor, prepare, &checked, err));
     TRY(array_number(&pointers, d->paged.num_seqs, &pages, err));
-    uint64_t end = size_product((uint64_t[]){pages, d->paged.page_size, d->shape[1], d->shape[2]}, 4);
+    uint64_t end =
+        size_product((uint64_t[]){pages, d->paged.page_size, d->shape[1], d->shape[2]}, 4);
     *used = end > first ? min_u64(count, end - first) : 0;
     return 0;
 }

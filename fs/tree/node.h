@@ -77,7 +77,7 @@ struct branch {
     struct {
         struct work work;
         pthread_mutex_t mutex; /* For the marks. */
-        struct bytes marks; /* struct pair: an offset in index.jsonl, and the item there. */
+        struct bytes marks;    /* struct pair: an offset in index.jsonl, and the item there. */
         uint32_t count;
         uint64_t size;
     } index;

@@ -66,6 +66,132 @@ def test_large_tensors_cross_every_chunk_border(mount, save):
     check_values(mount(save(wire.stream(items)), "view=npy").path, items)
 
 
+def cut(values, boxes):
+    """A partition. A box is a start and a shape, and then perhaps boxes within it."""
+    members = []
+    for start, shape, *inner in boxes:
+        part = values[tuple(slice(s, s + n) for s, n in zip(start, shape, strict=True))].copy()
+        members.append(cut(part, inner) if inner else wire.dense(part))
+        members[-1].shard = values.shape, start
+    return wire.composite("partition", members, members[0].dtype, values.shape, values=values)
+
+
+def grid(shape, tile):
+    counts = [-(-n // t) for n, t in zip(shape, tile, strict=True)]
+    starts = [np.multiply(index, tile) for index in np.ndindex(*counts)]
+    return [(s.tolist(), np.minimum(tile, shape - s).tolist()) for s in starts]
+
+
+def corrected(rng, dtype, shape, combine, count):
+    """Small boxes and large ones, in any layout, many of them on top of each other."""
+    base = wire.dense(rng.normal(size=shape).astype(wire.TYPES[dtype][2]), role=1)
+    base.shard = shape, [0, 0]
+    members, values = [base], base.values.copy()
+    for _ in range(count):
+        extent = model.pick(rng, [shape, [shape[0], 1], [2, 3]])
+        start = [int(rng.integers(n - e + 1)) for n, e in zip(shape, extent, strict=True)]
+        layout = model.pick(rng, ["coo", "csr", "csc"] + ["row_major"] * (extent != shape))
+        if rng.random() < 0.4:
+            member = model.quantized_tensor(rng, "per_channel_affine", layout, extent)
+        else:
+            member = model.plain_tensor(rng, dtype, layout, extent)
+        member.shard, member.role = (shape, start), 0
+        members.append(member)
+        box = values[start[0] : start[0] + extent[0], start[1] : start[1] + extent[1]]
+        with np.errstate(all="ignore"):
+            new = member.values.astype(values.dtype)
+            new = box + new if combine == 2 else new
+        np.copyto(box, new, where=True if member.stored is None else member.stored)
+    return wire.composite("overlay", members, dtype, shape, combine, values=values)
+
+
+def test_many_members_are_merged_right_in_any_range(mount, save):
+    rng = np.random.default_rng(11)
+    wide, deep = (model.random_elements(rng, "int16", s) for s in ([7, 300], [9, 10, 11]))
+    tall = model.random_elements(rng, "uint8", [30_000, 40])  # More than one band.
+    items = [
+        cut(wide, grid([7, 300], [7, 1])[::-1]),
+        cut(wide, [(*box, *grid(box[1], [4, 1])) for box in grid([7, 300], [7, 30])]),
+        cut(deep, grid([9, 10, 11], [2, 3, 2])),
+        cut(deep, grid([9, 10, 11], [9, 1, 1])),
+        cut(tall, grid([30_000, 40], [30_000, 1])),
+        corrected(rng, "float16", [9, 12], 2, 40),
+        corrected(rng, "float32", [9, 12], 1, 40),
+    ]
+    mounted = mount(save(wire.stream(items)), "view=npy", "io=splice")
+    for position, item in enumerate(items):
+        # The first ranges come from the members, and later ones from bands.
+        path, values = mounted / f"{position:06d}.npy", item.values.reshape(-1)
+        fd, header = os.open(path, os.O_RDONLY | os.O_DIRECT), path.stat().st_size - values.nbytes
+        for size in [1, 3, 7, 13] * 6 + [100, 1000, 100_000] * 6:
+            start = rng.integers(len(values))
+            data = os.pread(fd, size * values.itemsize, header + start * values.itemsize)
+            assert_same(np.frombuffer(data, values.dtype), values[start : start + size])
+        os.close(fd)
+        assert_same(np.load(path), item.values)
+
+
+def test_a_few_quantized_entries_correct_a_large_tensor(mount, save):
+    shape, places = [40, 50], [(0, 7), (21, 0), (39, 49)]
+    scales, values = np.arange(1, 41, dtype="f4") / 3, np.ones([40, 50], "f2")
+    buffers = [np.int8([3, -5, 7]).tobytes(), np.uint64(places).tobytes(), scales.tobytes()]
+    section = struct.pack("<BBHIIIB3x", 2, 1, 1, 0, 2, wire.NO_BUFFER, 3)
+    members = [
+        wire.dense(values.copy(), role=1),
+        wire.Tensor("int8", shape, buffers, "coo", struct.pack("<Q8x", 3), 0, section, role=0),
+    ]
+    for member in members:
+        member.shard = shape, [0, 0]
+    for place, code in zip(places, [3, -5, 7], strict=True):
+        values[place] += np.float16(scales[place[0]] * np.float32(code))
+    overlay = wire.composite("overlay", members, "float16", shape, 2)
+    assert_same(np.load(mount(save(wire.stream([overlay])), "view=npy") / "000000.npy"), values)
+
+
+def test_a_broken_member_fails_only_the_ranges_that_touch_it(mount, save):
+    values = np.arange(8 * 64, dtype="i4").reshape(8, 64)
+    head = cut(values, grid([8, 64], [4, 1]))
+    buffers = [bytes(4), np.uint64([9, 9]).tobytes()]
+    head.members[-1] = wire.Tensor("int32", [4, 1], buffers, "coo", struct.pack("<Q8x", 1))
+    head.members[-1].shard = [8, 64], [4, 63]
+    path = mount(save(wire.stream([head])), "view=npy", "io=splice") / "000000.npy"
+    fd, header = os.open(path, os.O_RDONLY | os.O_DIRECT), path.stat().st_size - values.nbytes
+    for _ in range(20):  # Enough for a band to be tried.
+        assert os.pread(fd, 4 * 319, header) == values.tobytes()[: 4 * 319]
+    with pytest.raises(OSError, match="Input/output"):
+        os.pread(fd, 4, header + 4 * 319)
+    os.close(fd)
+
+
+def test_listing_the_views_fetches_nothing(mount, web):
+    rng = np.random.default_rng(2)
+    items = [model.plain_tensor(rng, "int8", layout) for layout in model.LAYOUTS]
+    items += [model.paged_tensor(rng, "float16", [10, 2, 3])[0] for _ in range(4)]
+    items += [corrected(rng, "float32", [4, 4], 2, 12)]
+    content = wire.container(model.named(items), alignment=1 << 17)
+    server = web(lambda request: request.serve(content))
+    mounted = mount(f"{server.url}/model.hrry")
+    requests = len(server.seen)
+    for view in "npy", "safetensors":
+        assert all(path.stat().st_ino for path in (mounted / ".views" / view).rglob("*"))
+    assert len(server.seen) == requests
+
+
+def test_spare_entries_of_a_block_table_are_pages_of_zeros(mount, save):
+    rng = np.random.default_rng(0)
+    items = [model.quantized_tensor(rng, "per_block_affine", "block_paged") for _ in range(6)]
+    items += [model.plain_tensor(rng, "int16", "block_paged") for _ in range(6)]
+    padded = 0
+    for item in items:
+        page_size, _, _, sequences, _, _, wide = struct.unpack("<IQIIBIB6x", item.fields)
+        item.buffers[1] += b"\xff" * (8 if wide else 4)
+        if sequences > 1:
+            item.values = np.pad(item.values, [(0, page_size), (0, 0), (0, 0)])
+            padded += 1
+    assert 0 < padded < len(items)
+    check_values(mount(save(wire.stream(items)), "view=npy").path, items)
+
+
 def test_a_padded_last_block_is_recognised_by_its_size(mount, save):
     codes, scales = np.arange(16, dtype=np.int8).reshape(2, 8), np.float32([1, 2, 3, 4])
     section = struct.pack("<BBHIIIIB3x", 3, 1, 1, 1, 4, 1, wire.NO_BUFFER, 3)
