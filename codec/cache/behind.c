@@ -11,13 +11,14 @@ struct job {
     struct cache_entry *entry;
     struct block *block;
     uint64_t offset;
+    bool taken;
     TAILQ_ENTRY(job) link;
 };
 
 static bool write_next(struct workers *workers);
 
 static struct workers writers = WORKERS(write_next, 2);
-static TAILQ_HEAD(, job) queue = TAILQ_HEAD_INITIALIZER(queue);
+static TAILQ_HEAD(, job) queue = TAILQ_HEAD_INITIALIZER(queue); /* Until they are written. */
 static uint64_t backlog;
 static pthread_cond_t written = PTHREAD_COND_INITIALIZER;
 
@@ -49,7 +50,7 @@ static struct job *follower_of(const struct job *before, size_t size_so_far)
     if (offset % CACHE_CHUNK == 0 || size_so_far + CACHE_BLOCK > cache_step(before->entry->folder))
         return NULL;
     struct job *job = TAILQ_FIRST(&queue);
-    while (job && (job->entry != before->entry || job->offset != offset))
+    while (job && (job->taken || job->entry != before->entry || job->offset != offset))
         job = TAILQ_NEXT(job, link);
     return job;
 }
@@ -57,8 +58,11 @@ static struct job *follower_of(const struct job *before, size_t size_so_far)
 static struct batch take_batch(void)
 {
     struct batch batch = {0};
-    for (struct job *job = TAILQ_FIRST(&queue); job; job = follower_of(job, batch.size)) {
-        TAILQ_REMOVE(&queue, job, link);
+    struct job *job = TAILQ_FIRST(&queue);
+    while (job && job->taken)
+        job = TAILQ_NEXT(job, link);
+    for (; job; job = follower_of(job, batch.size)) {
+        job->taken = true;
         batch.parts[batch.count] = job->block->data;
         batch.jobs[batch.count++] = job;
         batch.size += job->block->size;
@@ -79,10 +83,13 @@ static bool write_next(struct workers *workers)
     for (size_t i = 0; i < batch.count; i++) {
         entry_end_claim(first.entry, batch.jobs[i]->offset);
         block_unpin(batch.jobs[i]->block);
-        free(batch.jobs[i]);
     }
     pthread_mutex_lock(&workers->mutex);
 
+    for (size_t i = 0; i < batch.count; i++) {
+        TAILQ_REMOVE(&queue, batch.jobs[i], link);
+        free(batch.jobs[i]);
+    }
     if (result != 0 && !first.writes->failure.code)
         first.writes->failure = err;
     first.writes->pending -= batch.count;
@@ -99,7 +106,7 @@ void write_behind(struct writes *writes, struct cache_entry *entry, struct block
         entry_end_claim(entry, offset);
         return;
     }
-    *job = (struct job){writes, entry, block, offset, {0}};
+    *job = (struct job){writes, entry, block, offset, false, {0}};
     block_pin(block);
     LOCK(&writers.mutex);
     TAILQ_INSERT_TAIL(&queue, job, link);
@@ -115,6 +122,21 @@ int writes_catch_up(struct error *err)
     while (backlog > BACKLOG)
         TRY(wait_signal(&written, &writers.mutex, err));
     return 0;
+}
+
+static bool is_pending(const struct cache_entry *entry, uint64_t offset)
+{
+    const struct job *job = TAILQ_FIRST(&queue);
+    while (job && (job->entry != entry || job->offset != offset))
+        job = TAILQ_NEXT(job, link);
+    return job;
+}
+
+void write_await(const struct cache_entry *entry, uint64_t offset)
+{
+    LOCK(&writers.mutex);
+    while (is_pending(entry, offset))
+        pthread_cond_wait(&written, &writers.mutex);
 }
 
 void writes_finish(struct writes *writes)

@@ -15,6 +15,8 @@ void write_behind(struct writes *writes, struct cache_entry *entry, struct block
                   uint64_t offset);
 /* Before fetching more: waits while the disk is too far behind. */
 int writes_catch_up(struct error *err);
+/* Waits until the block at this offset is no longer on its way to the entry. */
+void write_await(const struct cache_entry *entry, uint64_t offset);
 /* Waits for all of them, after which `failure` may be read. */
 void writes_finish(struct writes *writes);
 

@@ -125,12 +125,15 @@ static int load(struct source *source, struct run *run, struct error *err)
     return result;
 }
 
+/* A server refuses a block with damage anywhere in it, but may still give the bytes that are
+ * wanted.
+ */
 static int cached_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,
                        struct error *err)
 {
-    return size < SMALL_READ && !((struct cached *)source)->settled
-               ? 0
-               : block_source_lend(source, size, offset, loan, err);
+    if (size < SMALL_READ && !((struct cached *)source)->settled)
+        return 0;
+    return block_source_lend(source, size, offset, loan, err) && err->code != EDAMAGED ? -1 : 0;
 }
 
 /* The range lies in one block. */
@@ -148,7 +151,10 @@ static int read_pages(struct cached *cached, struct extent block, uint8_t *out, 
     if (!cache_is_trusted(&cached->options) ||
         !entry_read(&part->entry, data, pages, start - part->start)) {
         TRY(check_online(cached, err));
-        TRY(source_read(cached->intake.origin, data, pages, start, err));
+        if (source_read(cached->intake.origin, data, pages, start, err) != 0)
+            return err->code == EDAMAGED
+                       ? source_read(cached->intake.origin, out, size, offset, err)
+                       : -1;
         write_if_possible(&part->entry, &data, pages, start - part->start, &ignored);
     }
     memcpy(out, data + skipped, size);
@@ -165,6 +171,23 @@ int cached_read_pages(struct source *source, void *out, size_t size, uint64_t of
                        err));
     }
     return 0;
+}
+
+/* Offline, nothing could take the place of a block, and the rest of it may be good. */
+static bool cached_forget(struct source *source, struct extent range)
+{
+    struct cached *cached = (struct cached *)source;
+    if (cached->options.offline)
+        return false;
+    for (uint64_t offset = range.offset; offset < range.offset + range.size;) {
+        struct extent block = locate(source, offset);
+        struct part *part = part_at(cached, offset);
+        write_await(&part->entry, block.offset - part->start);
+        entry_forget(&part->entry, block.offset - part->start);
+        offset = block.offset + block.size;
+    }
+    blocks_forget(&cached->base.blocks, range);
+    return true;
 }
 
 static int cached_describe(struct source *source, json_t *status, struct error *err)
@@ -197,6 +220,7 @@ static const struct block_kind cached_kind = {
         .lend = cached_lend,
         .reclaim = block_source_reclaim,
         .backing = backing_in_cache,
+        .forget = cached_forget,
         .describe = cached_describe,
         .close = cached_close,
     },

@@ -7,13 +7,17 @@
 #include "codec/cache/pace.h"
 #include "codec/cache/room.h"
 
+#define LONG_FILL_MS 1000
+
 struct copy {
     struct block_source base;
     struct producer producer;
     struct cache_entry entry;
     atomic_bool complete; /* It has been, once. Until then nothing on the disk is believed. */
-    struct bytes digests; /* Of each block, if this process made it complete. */
+    struct bytes digests; /* Of each block, if this process made it complete; 0 once forgotten. */
+    bool is_checked;
     pthread_mutex_t refill_mutex;
+    uint64_t resting_until; /* Lasting damage must not keep a large copy filling for ever. */
 };
 
 struct filling {
@@ -38,9 +42,12 @@ static int store_block(struct filling *filling, struct error *err)
     if (!copy->complete)
         LIST_ADD(&copy->digests, digest);
     TRY(bytes_check(&copy->digests, err));
-    if (filling->size > copy->entry.size ||
-        (copy->digests.size && LIST_ITEMS(uint64_t, &copy->digests)[number] != digest))
+    if (filling->size > copy->entry.size)
         return fail_different(err);
+    uint64_t *known = copy->digests.size ? LIST_ITEMS(uint64_t, &copy->digests) + number : &digest;
+    if (*known && *known != digest)
+        return fail_different(err);
+    *known = digest;
     copy->entry.folder->fetched_bytes += place.size;
     return entry_write(&copy->entry, &filling->block, place.size, place.offset, err);
 }
@@ -120,7 +127,10 @@ static int refill(struct copy *copy, struct block *block, struct error *err)
     entry_pin(pinned, true);
     if (restore(copy, block))
         return 0;
+    uint64_t started = clock_ms();
     TRY(fill(copy, err));
+    if (clock_ms() > started + LONG_FILL_MS)
+        copy->resting_until = clock_ms() + 10 * (clock_ms() - started);
     return restore(copy, block) ? 0
                                 : fail(err, EIO, "the cache %s does not keep what is written to it",
                                        copy->entry.folder->path);
@@ -138,6 +148,33 @@ static int load(struct source *source, struct run *run, struct error *err)
     if (!restore(copy, run_next(run)))
         TRY(refill(copy, run_next(run), err));
     run_advance(run);
+    return 0;
+}
+
+/* Any block may have come wrong, so none is held to what it was: the checksums that found this one
+ * keep the others right. */
+static bool copy_forget(struct source *source, struct extent range)
+{
+    struct copy *copy = (struct copy *)source;
+    struct error ignored;
+    if (!copy->producer.forget || wait_lock(&copy->refill_mutex, UINT64_MAX, &ignored) != 0)
+        return false;
+    AUTO(pthread_mutex_unlock) pthread_mutex_t *held = &copy->refill_mutex;
+    if (clock_ms() < copy->resting_until || !copy->producer.forget(copy->producer.context))
+        return false;
+    LIST_EACH(uint64_t, digest, &copy->digests)
+        *digest = 0;
+    for (uint64_t offset = locate(source, range.offset).offset; offset < range.offset + range.size;
+         offset += CACHE_BLOCK)
+        entry_forget(&copy->entry, offset);
+    blocks_forget(&copy->base.blocks, range);
+    return true;
+}
+
+static int copy_audit(struct source *source, struct extent range, bool *covered, struct error *err)
+{
+    (void)range, (void)err;
+    *covered = ((struct copy *)source)->is_checked;
     return 0;
 }
 
@@ -165,6 +202,8 @@ static const struct block_kind copy_kind = {
         .lend = block_source_lend,
         .reclaim = block_source_reclaim,
         .backing = backing_in_cache,
+        .forget = copy_forget,
+        .audit = copy_audit,
         .describe = copy_describe,
         .close = copy_close,
     },
@@ -206,6 +245,7 @@ int copy_open(const struct copy_setup *setup, struct producer producer, struct s
     pthread_mutex_init(&copy->refill_mutex, NULL);
     copy->base.stride = DISK_STRIDE;
     copy->producer = producer;
+    copy->is_checked = setup->is_checked;
     TRY(cache_folder_open(setup->options, &folder, err));
     TRY(entry_open(&copy->entry, folder, setup->identity, setup->label, NOT_SET, err));
     copy->entry.may_exceed = setup->may_exceed;
@@ -231,8 +271,15 @@ static void close_source(void *source)
     source_close(source);
 }
 
+/* An origin keeps nothing, and so has nothing to forget. */
+static bool forget_source(void *context)
+{
+    struct source *source = context;
+    return source->ops->fetch || source_forget(source, (struct extent){0, source->size});
+}
+
 struct producer producer_over(struct source *source,
                               int (*produce)(void *, struct filling *, struct error *))
 {
-    return (struct producer){produce, describe_source, close_source, source};
+    return (struct producer){produce, describe_source, close_source, source, forget_source};
 }

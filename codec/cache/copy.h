@@ -20,6 +20,8 @@ struct producer {
     int (*describe)(void *context, json_t *status, struct error *); /* Optional. */
     void (*close)(void *context);
     void *context;
+    /* Optional: what was produced is wrong. Returns whether another go may give other bytes. */
+    bool (*forget)(void *context);
 };
 
 /* One whose context is a source, which it takes over. */
@@ -31,6 +33,7 @@ struct copy_setup {
     struct span identity; /* See entry_open(). */
     const char *label;
     bool may_exceed; /* If it does not fit the limit, it is kept all the same. */
+    bool is_checked; /* The producer fails unless the bytes match a checksum. */
 };
 
 /* Produces the bytes, unless the cache has them. Takes over the producer, also on failure. */

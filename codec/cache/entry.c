@@ -262,6 +262,15 @@ int entry_write(struct cache_entry *entry, uint8_t *const *parts, size_t size, u
     return write_at(fd, span_at(&sums, place.size), place.offset, err);
 }
 
+void entry_forget(struct cache_entry *entry, uint64_t offset)
+{
+    AUTO(close) int fd = open_chunk(entry, offset, O_WRONLY);
+    struct extent place = place_of_sums(CACHE_BLOCK, offset);
+    struct error ignored; /* What stays is found to be wrong again. */
+    if (fd >= 0)
+        write_at(fd, span_at(&(struct sums){0}, place.size), place.offset, &ignored);
+}
+
 int entry_open(struct cache_entry *entry, struct cache_folder *folder, struct span identity,
                const char *label, uint64_t size, struct error *err)
 {

@@ -47,6 +47,8 @@ bool entry_read(struct cache_entry *entry, uint8_t *out, size_t size, uint64_t o
 /* Each of `parts` but the last has a block's size. Clears the rest of the last sector in them. */
 int entry_write(struct cache_entry *entry, uint8_t *const *parts, size_t size, uint64_t offset,
                 struct error *err);
+/* The block at `offset` counts as not stored from now on. */
+void entry_forget(struct cache_entry *entry, uint64_t offset);
 /* The start of the first block at or after `offset` that is not wholly stored, or the size. */
 uint64_t entry_next_missing(struct cache_entry *entry, uint64_t offset);
 

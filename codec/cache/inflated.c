@@ -43,13 +43,14 @@ static void keep_open(void *context)
 static int make_copy(struct inflated *inflated, struct error *err)
 {
     struct copy_setup setup = {&inflated->options, span_of(inflated->identity), inflated->label,
-                               false};
+                               .is_checked = true};
     struct source *copy;
     TRY(wait_lock(&inflated->mutex, UINT64_MAX, err));
     AUTO(pthread_mutex_unlock) pthread_mutex_t *held = &inflated->mutex;
     if (inflated->copy)
         return 0;
-    if (copy_open(&setup, (struct producer){produce, NULL, keep_open, inflated}, &copy, err) != 0)
+    if (copy_open(&setup, (struct producer){produce, NULL, keep_open, inflated, NULL}, &copy,
+                  err) != 0)
         return fail_within(err, "%s", inflated->label);
     inflated->copy = copy;
     return 0;
@@ -64,6 +65,15 @@ static int lend_copy(struct source *source, size_t size, uint64_t offset, struct
     return source_lend(inflated->copy, size, offset, loan, err);
 }
 
+/* Inflating checks the zip's CRC. */
+static int inflated_audit(struct source *source, struct extent range, bool *covered,
+                          struct error *err)
+{
+    (void)source, (void)range, (void)err;
+    *covered = true;
+    return 0;
+}
+
 static void inflated_close(struct source *source)
 {
     struct inflated *inflated = (struct inflated *)source;
@@ -72,8 +82,10 @@ static void inflated_close(struct source *source)
     free(inflated);
 }
 
-static const struct source_ops small_ops = {.read = read_small, .close = inflated_close};
-static const struct source_ops large_ops = {.lend = lend_copy, .close = inflated_close};
+static const struct source_ops small_ops = {
+    .read = read_small, .audit = inflated_audit, .close = inflated_close};
+static const struct source_ops large_ops = {
+    .lend = lend_copy, .audit = inflated_audit, .close = inflated_close};
 
 int inflated_open(const struct deflated *data, const char *version, struct span label,
                   const struct cache_options *options, struct source **out, struct error *err)

@@ -7,6 +7,10 @@ int preload_block(struct source *source, uint64_t *offset, struct error *err)
     AUTO_LOAN struct loan loan = {0};
     TRY(interrupt_check(err));
     TRY(source_lend(source, source->size - *offset, *offset, &loan, err));
+    if (!loan.size)
+        return fail(err, EDAMAGED,
+                    "some of the data does not match its checksum at the origin; "
+                    "'hurray verify' tells which");
     *offset += loan.size;
     return 0;
 }

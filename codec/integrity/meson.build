@@ -1,2 +1,8 @@
 codec_sources += files(
+    'checked.c',
+    'layer.c',
+    'members.c',
+    'pages.c',
+    'record.c',
+    'sums.c',
 )

@@ -160,9 +160,9 @@ static int await_block(struct block *block, struct error *err)
     return -1;
 }
 
-/* Pins the block for a read of `size` bytes. If it is missing, it is put in `run` to be loaded; or,
- * without a `run`, `*out` is NULL. */
-static int find_block(struct blocks *blocks, struct extent place, size_t size, struct run *run,
+/* Pins the block. If it is missing, it is put in `run` to be loaded; or, without a `run`, `*out` is
+ * NULL. */
+static int find_block(struct blocks *blocks, struct extent place, struct run *run,
                       struct block **out, struct error *err)
 {
     struct block *block;
@@ -179,8 +179,6 @@ static int find_block(struct blocks *blocks, struct extent place, size_t size, s
         TRY(extend_run(blocks, place, run, err));
         pin(block = run_next(run));
     }
-    if (block)
-        block->bytes_read += size;
     *out = block;
     return 0;
 }
@@ -192,7 +190,7 @@ int blocks_lend(struct blocks *blocks, size_t size, uint64_t offset, bool may_lo
     struct run run = {0};
     struct block *block;
     size = min_u64(size, place.offset + place.size - offset);
-    TRY(find_block(blocks, place, size, may_load ? &run : NULL, &block, err));
+    TRY(find_block(blocks, place, may_load ? &run : NULL, &block, err));
     if (!block)
         return 0;
     if (blocks_load(blocks, &run, err) != 0) {
@@ -201,6 +199,35 @@ int blocks_lend(struct blocks *blocks, size_t size, uint64_t offset, bool may_lo
     }
     *loan = (struct loan){size, block->data + (offset - place.offset), .token = block};
     return 0;
+}
+
+void blocks_reclaim(const struct loan *loan)
+{
+    struct block *block = loan->token;
+    LOCK(&block->blocks->memory->mutex);
+    block->bytes_read += loan->size;
+    unpin(block);
+}
+
+static void forget_block(struct blocks *blocks, uint64_t offset)
+{
+    LOCK(&blocks->memory->mutex);
+    struct block *block = map_find(&blocks->by_offset, offset);
+    if (!block || block->state != BLOCK_READY)
+        return;
+    pin(block);
+    block->state = BLOCK_FORGOTTEN;
+    map_remove(&blocks->by_offset, &block->entry);
+    unpin(block);
+}
+
+void blocks_forget(struct blocks *blocks, struct extent range)
+{
+    for (uint64_t offset = range.offset; offset < range.offset + range.size;) {
+        struct extent place = blocks->ops->locate(blocks->owner, offset);
+        forget_block(blocks, place.offset);
+        offset = place.offset + place.size;
+    }
 }
 
 static void discard(void *record)

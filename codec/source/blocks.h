@@ -18,7 +18,7 @@ struct block {
 
     void *allocation;
     struct blocks *blocks;
-    enum { BLOCK_LOADING, BLOCK_READY, BLOCK_FAILED, BLOCK_TIMED_OUT } state;
+    enum { BLOCK_LOADING, BLOCK_READY, BLOCK_FAILED, BLOCK_TIMED_OUT, BLOCK_FORGOTTEN } state;
     pthread_cond_t loaded;
     unsigned pins;
     uint64_t bytes_read;
@@ -90,6 +90,10 @@ int blocks_lend(struct blocks *blocks, size_t size, uint64_t offset, bool may_lo
  * them in a run, which must then be loaded. Returns the offset that this got to. */
 uint64_t blocks_plan(struct blocks *blocks, struct extent range, struct run *run);
 int blocks_load(struct blocks *blocks, struct run *run, struct error *err);
+/* Ends a loan of blocks_lend(). */
+void blocks_reclaim(const struct loan *loan);
+/* The blocks of the range are loaded again when they are next wanted. Loans of them stay good. */
+void blocks_forget(struct blocks *blocks, struct extent range);
 /* None may be pinned. */
 void blocks_free(struct blocks *blocks);
 

@@ -19,6 +19,7 @@ struct direct_file {
     struct block_source base;
     struct map_entry entry;
     struct source *file;
+    struct source *checked; /* This one under the checksums of `file`, if that has any. */
     int fd;
     int refusal; /* An errno value, or 0. */
 };
@@ -71,9 +72,16 @@ static int direct_read(struct source *source, void *out, size_t size, uint64_t o
     return 0;
 }
 
+static bool direct_forget(struct source *source, struct extent range)
+{
+    blocks_forget(&((struct direct_file *)source)->base.blocks, range);
+    return true;
+}
+
 static void direct_close(struct source *source)
 {
     struct direct_file *file = (struct direct_file *)source;
+    source_close(file->checked);
     block_source_stop(&file->base);
     blocks_free(&file->base.blocks);
     close_at_exit(&file->fd);
@@ -85,6 +93,7 @@ static const struct block_kind direct_kind = {
     {.read = direct_read,
      .lend = block_source_lend,
      .reclaim = block_source_reclaim,
+     .forget = direct_forget,
      .close = direct_close},
     {locate, load},
     &memory,
@@ -133,11 +142,13 @@ int direct_source(struct direct *direct, struct source *file, struct source **ou
         block_source_init(&found->base, &direct_kind, file->size);
         new = &found->base.source;
         found->refusal = try_file(found);
+        if (file->ops->check_alike)
+            TRY(file->ops->check_alike(file, new, &found->checked, err));
         TRY(enter(direct, file, &new, &found, err));
     }
     if ((errno = found->refusal))
         return fail_errno(err, "cannot read the source with O_DIRECT");
-    *out = &found->base.source;
+    *out = found->checked ? found->checked : &found->base.source;
     return 0;
 }
 

@@ -78,7 +78,7 @@ int block_source_lend(struct source *source, size_t size, uint64_t offset, struc
 void block_source_reclaim(struct source *source, struct loan *loan)
 {
     (void)source;
-    block_unpin(loan->token);
+    blocks_reclaim(loan);
 }
 
 void block_source_init(struct block_source *source, const struct block_kind *kind, uint64_t size)

@@ -52,6 +52,23 @@ static int regions_check(struct source *source, struct error *err)
     return 0;
 }
 
+static int regions_audit(struct source *source, struct extent range, bool *covered,
+                         struct error *err)
+{
+    *covered = true;
+    for (uint64_t done = 0; done < range.size;) {
+        struct region piece =
+            regions_piece((struct regions *)source, range.size - done, range.offset + done);
+        bool has_sums = true;
+        if (piece.source)
+            TRY(source_audit(piece.source, (struct extent){piece.offset, piece.size}, &has_sums,
+                             err));
+        *covered &= has_sums;
+        done += piece.size;
+    }
+    return 0;
+}
+
 static void regions_close(struct source *source)
 {
     regions_free((struct regions *)source);
@@ -61,6 +78,7 @@ static const struct source_ops regions_ops = {
     .read = regions_read,
     .lend = regions_lend,
     .check = regions_check,
+    .audit = regions_audit,
     .close = regions_close,
 };
 

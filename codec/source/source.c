@@ -3,11 +3,14 @@
 #include "codec/base/io.h"
 
 #define POUR_PIECE (256 * KIB)
+#define POUR_CHECKED_PIECE MIB        /* The largest block that has one checksum. */
+#define POUR_COMPUTED_PIECE (4 * MIB) /* Enough to share out among cores. */
 #define POUR_FILE_PIECE (16 * MIB)
 
 void source_init(struct source *source, const struct source_ops *ops, uint64_t size)
 {
     source->ops = ops;
+    source->bare = source;
     source->size = size;
     source->owners = 1;
     source->keepers = 0;
@@ -70,6 +73,23 @@ void source_release(struct source *source)
 int source_describe(struct source *source, json_t *status, struct error *err)
 {
     return source->ops->describe ? source->ops->describe(source, status, err) : 0;
+}
+
+int source_shun(struct source *source, const struct extent *ranges, size_t count, struct error *err)
+{
+    return source->ops->shun ? source->ops->shun(source, ranges, count, err) : 0;
+}
+
+bool source_forget(struct source *source, struct extent range)
+{
+    return source->ops->forget && range.size &&
+           range_fits(range.offset, range.size, source->size) && source->ops->forget(source, range);
+}
+
+int source_audit(struct source *source, struct extent range, bool *covered, struct error *err)
+{
+    *covered = !range.size;
+    return range.size && source->ops->audit ? source->ops->audit(source, range, covered, err) : 0;
 }
 
 struct backing source_backing(struct source *source)
@@ -149,7 +169,7 @@ int source_read(struct source *source, void *out, size_t size, uint64_t offset, 
 int source_read_unchecked(struct source *source, void *out, size_t size, uint64_t offset,
                           struct error *err)
 {
-    int fd = source->ops->check ? source_file(source) : -1;
+    int fd = source->ops->check && source->bare == source ? source_file(source) : -1;
     if (fd < 0)
         return source_read(source, out, size, offset, err);
     TRY(check_range(source, size, offset, err));
@@ -165,20 +185,25 @@ int source_append(struct source *source, size_t size, uint64_t offset, struct by
 }
 
 /* Hands on what the source lends of the range; `moved` stays 0 if the bytes must be copied. */
-static int pour_loan(struct source *source, size_t size, uint64_t offset,
-                     const struct consumer *consumer, size_t *moved, struct error *err)
+static int pour_loan(const struct loan *loan, const struct consumer *consumer, size_t *moved,
+                     struct error *err)
 {
-    AUTO_LOAN struct loan loan = {0};
-    TRY(source_lend(source, size, offset, &loan, err));
-    if (loan.data) {
-        *moved = loan.size;
-        return consumer->take(consumer->context, span_at(loan.data, loan.size), err);
+    if (loan->data) {
+        *moved = loan->size;
+        return consumer->take(consumer->context, span_at(loan->data, loan->size), err);
     }
-    if (!loan.size || !consumer->take_file)
+    if (!loan->size || !consumer->take_file)
         return 0;
-    ssize_t taken = consumer->take_file(consumer->context, loan.fd, loan.offset, loan.size);
+    ssize_t taken = consumer->take_file(consumer->context, loan->fd, loan->offset, loan->size);
     *moved = taken > 0 ? (size_t)taken : 0;
-    return source_check(loan.lender, err);
+    return source_check(loan->lender, err);
+}
+
+static size_t copied_at_once(struct source *source, const struct loan *loan)
+{
+    if (loan->size)
+        return POUR_PIECE;
+    return source_backing(source).kind == BACKING_NONE ? POUR_COMPUTED_PIECE : POUR_CHECKED_PIECE;
 }
 
 int source_pour(struct source *source, uint64_t size, uint64_t offset,
@@ -186,11 +211,14 @@ int source_pour(struct source *source, uint64_t size, uint64_t offset,
 {
     AUTO_BYTES struct bytes copy = {0};
     while (size) {
+        AUTO_LOAN struct loan loan = {0};
         size_t moved = 0;
         TRY(interrupt_check(err));
-        TRY(pour_loan(source, min_u64(size, POUR_FILE_PIECE), offset, consumer, &moved, err));
+        TRY(source_lend(source, min_u64(size, POUR_FILE_PIECE), offset, &loan, err));
+        TRY(pour_loan(&loan, consumer, &moved, err));
         if (!moved) {
-            moved = min_u64(size, POUR_PIECE);
+            moved = min_u64(size, copied_at_once(source, &loan));
+            loan_end(&loan);
             copy.size = 0;
             TRY(source_append(source, moved, offset, &copy, err));
             TRY(consumer->take(consumer->context, bytes_span(&copy), err));

@@ -9,10 +9,14 @@
 /* The most that a volume may address, so that offsets in bits fit an int64_t. */
 #define MAX_SOURCE_SIZE ((uint64_t)1 << 56)
 
+/* The error of bytes that do not match their checksum. */
+#define EDAMAGED EUCLEAN
+
 struct source;
 
 /* Bytes where they already lie, to be used without a copy: in memory or, if `data` is NULL, in a
- * file. They stay there until the loan ends. */
+ * file. They stay there until the loan ends. A cache goes by `size` at that time to tell how much
+ * has been used, so whoever only looked at some of them lowers it first. */
 struct loan {
     size_t size; /* 0 if the source has nothing to lend. */
     const uint8_t *data;
@@ -56,6 +60,13 @@ struct source_ops {
     bool (*hold)(struct source *);
     void (*release)(struct source *);
     struct backing (*backing)(struct source *);
+    /* See the functions of these names. */
+    int (*shun)(struct source *, const struct extent *ranges, size_t count, struct error *);
+    bool (*forget)(struct source *, struct extent range);
+    int (*audit)(struct source *, struct extent range, bool *covered, struct error *);
+    /* For a source that checks what it reads from its file: gives one that does the same to
+     * `other`, which is another way to that file. The result borrows both. */
+    int (*check_alike)(struct source *, struct source *other, struct source **out, struct error *);
     /* Adds its keys to status.json. */
     int (*describe)(struct source *, json_t *status, struct error *);
     void (*close)(struct source *);
@@ -63,6 +74,7 @@ struct source_ops {
 
 struct source {
     const struct source_ops *ops;
+    struct source *bare;   /* The same bytes without the checks that it adds; often itself. */
     _Atomic uint64_t size; /* Only a live stream's grows. */
     atomic_uint owners;
     atomic_uint keepers;  /* Those of the owners who only keep something about it. */
@@ -97,6 +109,17 @@ bool source_hold(struct source *source);
 void source_release(struct source *source);
 DEFINE_AUTO(source_release)
 int source_describe(struct source *source, json_t *status, struct error *err);
+
+/* Says that nobody is going to read these ranges, which ascend, so that nothing is fetched ahead in
+ * them. They can still be read. */
+int source_shun(struct source *source, const struct extent *ranges, size_t count,
+                struct error *err);
+/* Says that the range was found to be wrong, so that every cache drops it. Returns whether reading
+ * it again may now give other bytes. */
+bool source_forget(struct source *source, struct extent range);
+/* Checks those checksums of the range that are too coarse for a read to check. `covered` tells
+ * whether all of the range has checksums of either kind; ask after reading it. */
+int source_audit(struct source *source, struct extent range, bool *covered, struct error *err);
 
 struct backing source_backing(struct source *source);
 /* The `backing` of a source on the disk cache. */

@@ -4,6 +4,8 @@
 #include "codec/source/seek_table.h"
 
 bool is_zstd(struct span start);
+/* Whether this starts a frame that ends in a checksum of its content. */
+bool zstd_has_checksum(struct span frame);
 
 /* Decodes the first `*size` bytes, or fewer if there are no more. */
 int zstd_peek(struct source *file, void *out, size_t *size, struct error *err);

@@ -20,6 +20,7 @@ struct seekable {
     struct source *file;
     struct seek_table table;
     _Atomic uint64_t frames_decoded, bytes_decoded;
+    atomic_bool lacks_checksum; /* A frame that has been decoded does. */
 };
 
 /* Empty frames share their start with the next one, and so are never found. */
@@ -55,10 +56,16 @@ static int inflate_frame(struct seekable *seekable, struct span stored, void *ou
     return 0;
 }
 
-static int load(struct source *source, struct run *run, struct error *err)
+/* Where the frames that hold a range lie in the file. */
+static struct extent stored_range(const struct seek_table *table, struct extent range)
 {
-    struct seekable *seekable = (struct seekable *)source;
-    struct block *block = run_next(run);
+    uint64_t start = table->frames[frame_at(table, range.offset)].stored_start;
+    size_t last = frame_at(table, range.offset + range.size - 1);
+    return (struct extent){start, table->frames[last + 1].stored_start - start};
+}
+
+static int decode(struct seekable *seekable, struct block *block, struct error *err)
+{
     size_t number = frame_at(&seekable->table, block->entry.key);
     const struct frame *frame = &seekable->table.frames[number];
     AUTO_BYTES struct bytes stored = {0};
@@ -70,7 +77,41 @@ static int load(struct source *source, struct run *run, struct error *err)
         return fail_within(err, "zstd frame %zu at byte %" PRIu64, number, frame->stored_start);
     REQUIRE(!frame->has_checksum || (uint32_t)XXH64(block->data, block->size, 0) == frame->checksum,
             err, "zstd frame %zu does not match its checksum in the seek table", number);
+    if (!frame->has_checksum && !zstd_has_checksum(bytes_span(&stored)))
+        seekable->lacks_checksum = true;
+    return 0;
+}
+
+/* A frame may have been damaged on its way here. */
+static int load(struct source *source, struct run *run, struct error *err)
+{
+    struct seekable *seekable = (struct seekable *)source;
+    struct block *block = run_next(run);
+    if (decode(seekable, block, err) != 0) {
+        struct extent content = {block->entry.key, block->size};
+        if (err->code != EBADMSG ||
+            !source_forget(seekable->file, stored_range(&seekable->table, content)))
+            return -1;
+        TRY(decode(seekable, block, err));
+    }
     run_advance(run);
+    return 0;
+}
+
+static bool seekable_forget(struct source *source, struct extent range)
+{
+    struct seekable *seekable = (struct seekable *)source;
+    if (!source_forget(seekable->file, stored_range(&seekable->table, range)))
+        return false;
+    blocks_forget(&seekable->base.blocks, range);
+    return true;
+}
+
+static int seekable_audit(struct source *source, struct extent range, bool *covered,
+                          struct error *err)
+{
+    (void)range, (void)err;
+    *covered = !((struct seekable *)source)->lacks_checksum;
     return 0;
 }
 
@@ -98,6 +139,8 @@ static void seekable_close(struct source *source)
 static const struct block_kind seekable_kind = {
     {.lend = block_source_lend,
      .reclaim = block_source_reclaim,
+     .forget = seekable_forget,
+     .audit = seekable_audit,
      .describe = seekable_describe,
      .close = seekable_close},
     {locate, load},

@@ -3,6 +3,7 @@
 #include "codec/source/zstd.h"
 
 enum { LONGEST_WINDOW_LOG = 31 }; /* zstd --long=31 */
+enum { CONTENT_CHECKSUM_FLAG = 1 << 2 };
 
 struct inflater {
     ZSTD_DCtx *decoder;
@@ -16,6 +17,12 @@ bool is_zstd(struct span start)
     uint64_t magic = start.size >= 4 ? load_le(start.data, 4) : 0;
     return magic == ZSTD_MAGICNUMBER ||
            (magic & ZSTD_MAGIC_SKIPPABLE_MASK) == ZSTD_MAGIC_SKIPPABLE_START;
+}
+
+bool zstd_has_checksum(struct span frame)
+{
+    return frame.size > 4 && load_le(frame.data, 4) == ZSTD_MAGICNUMBER &&
+           frame.data[4] & CONTENT_CHECKSUM_FLAG;
 }
 
 int inflater_new(const struct consumer *output, struct inflater **out, struct error *err)

@@ -172,7 +172,8 @@ static int find_item(struct whole *whole, struct span name, struct error *err)
     peer_address(whole->peer, bytes_span(&wanted->key), &label);
     struct copy_setup setup = {&whole->options, .label = label.failed ? "" : (char *)label.data,
                                .may_exceed = true};
-    if (copy_open(&setup, (struct producer){produce_item, NULL, wanted_free, wanted}, &copy, err) ||
+    if (copy_open(&setup, (struct producer){produce_item, NULL, wanted_free, wanted, NULL}, &copy,
+                  err) ||
         add_item(whole, name, bytes_span(&wanted->descriptors), &copy, err))
         return fail_within(err, "key %.*s", SPAN_FORMAT(name));
     return 0;

@@ -24,7 +24,7 @@ static int make_copy(struct http_object *object, const char *label,
 {
     struct opened *file = &object->file;
     struct copy_setup setup = {options, span_of(object->has_version ? file->version.text : ""),
-                               label, false};
+                               label, false, false};
     if (options->fetch == FETCH_NOW && !object->has_version)
         return fail_not_lasting(err);
     TRY(copy_open(&setup, producer_over(TAKE(file->source), object->produce), &file->source, err));

@@ -132,6 +132,12 @@ static int bundled_read(struct source *source, void *out, size_t size, uint64_t 
     return cached_read_pages(slice.source, out, size, slice.offset + offset, err);
 }
 
+static bool bundled_forget(struct source *source, struct extent range)
+{
+    struct slice slice = bundled_slice(source);
+    return source_forget(slice.source, (struct extent){slice.offset + range.offset, range.size});
+}
+
 static int bundled_describe(struct source *source, json_t *status, struct error *err)
 {
     return source_describe(bundled_slice(source).source, status, err);
@@ -147,6 +153,7 @@ static const struct source_ops bundled_ops = {
     .read = bundled_read,
     .lend = bundled_lend,
     .backing = backing_in_cache,
+    .forget = bundled_forget,
     .describe = bundled_describe,
     .close = bundled_close,
 };

@@ -231,7 +231,7 @@ static int produce(void *origin, struct filling *filling, struct error *err)
 
 static void a_copy_is_made_again_and_must_be_the_same(void **state)
 {
-    struct copy_setup setup = {&options, span_of("a"), "a", false};
+    struct copy_setup setup = {&options, span_of("a"), "a", false, false};
     struct source *copy;
     struct error err;
     OK(copy_open(&setup, producer_over(new_origin(), produce), &copy, &err));
