@@ -25,6 +25,8 @@ add_project_arguments(
         '-ffp-contract=off',
         # Cleanup attributes and structs that start with their base reach objects by other types.
         '-fno-strict-aliasing',
+        # Only for `#pragma omp simd`, which needs no library.
+        '-fopenmp-simd',
         '-fstack-protector-strong',
     ),
     language: 'c',

@@ -110,10 +110,7 @@ int kv_import_value(const json_t *value, const json_t *type, struct bytes *out, 
     REQUIRE(tag < KV_ARRAY, err, "its entry in kv_types is not a type");
 
     bool is_array = json_is_array(value);
-    if (is_array)
-        bytes_number(out, KV_ARRAY, 1);
-    bytes_number(out, tag, 1);
-    bytes_number(out, json_array_size(value), is_array ? 4 : 0);
+    kv_put_tag(out, tag, is_array, json_array_size(value));
     for (size_t i = 0; i < (is_array ? json_array_size(value) : 1); i++)
         REQUIRE(put_scalar(tag, is_array ? json_array_get(value, i) : value, out), err,
                 "its value is not of type %s", type_names[tag]);

@@ -295,7 +295,8 @@ static void import_sections(struct importer *im, struct descriptor *d)
 
 int sidecar_import(json_t *sidecar, struct descriptor *d, struct arena *arena, struct error *err)
 {
-    static const char *const callers_keys[] = {"name", "index", "members", "path", "error", "gguf"};
+    static const char *const callers_keys[] = {"name",  "index", "members",       "path",
+                                               "error", "gguf",  "original_dtype"};
     struct importer im = {
         {import_scalar, import_list, import_blob, import_reserved, import_enter, import_leave},
         .arena = arena,

@@ -4,6 +4,7 @@
 #include "codec/format/layout.h"
 #include "codec/format/quantization.h"
 #include "codec/format/sections.h"
+#include "codec/volume/annex.h"
 #include "codec/volume/stem.h"
 
 struct renderer {
@@ -208,6 +209,8 @@ static int render_into(json_t *sidecar, const struct volume *volume, uint32_t in
     render_layout(&r, &d);
     render_buffers(&r, volume, item, &d);
     render_sections(&r, &d);
+    if (item_original(item))
+        put(&r, "original_dtype", json_string(item_original(item)->name));
     render_gguf(&r, item, &d);
     if (item->flags & ITEM_COMPOSITE)
         render_members(&r, volume, index);

@@ -15,6 +15,7 @@ enum {
     DTYPE_UINT64 = 0x17,
     DTYPE_BOOL = 0x20,
     DTYPE_E8M0 = 0x42,
+    DTYPE_FLOAT4 = 0x43,
     DTYPE_FLOAT128 = 0x46,
     DTYPE_INT4 = 0x48,
     DTYPE_UINT4 = 0x49,

@@ -12,7 +12,6 @@
 #define WEIGHTS_KEY "transformers_weights"
 #define PYTORCH_MODEL "pytorch_model.bin"
 #define INDEX ".index.json"
-#define MAX_JSON_SIZE (256 * MIB)
 
 static const char *const markers[] = {CONFIG, "adapter_config.json", PIPELINE};
 
@@ -22,9 +21,7 @@ void weights_free(struct weights *weights)
     json_decref(TAKE(weights->map));
 }
 
-/* Where the suffix of its files stands in an index's name, or NULL. A variant's is
- * NAME.safetensors.index.fp16.json, or NAME.safetensors.fp16.index.json. */
-static const char *index_suffix(const char *name, enum weights_kind kind)
+const char *index_suffix(const char *name, enum weights_kind kind)
 {
     const char *rest = strstr(name, kind == WEIGHTS_SAFETENSORS ? SAFETENSORS_SUFFIX "." : ".bin.");
     return kind <= WEIGHTS_BIN && rest && strstr(rest, ".index.") &&

@@ -1,7 +1,9 @@
 /* Which files of a folder are its main weights. */
 #pragma once
 
-#include "codec/place/place.h"
+#include "codec/place/kinds.h"
+
+#define MAX_JSON_SIZE (256 * MIB) /* Of a config or an index. */
 
 /* Both are JSON objects, or NULL if there are no main weights. */
 struct weights {
@@ -13,6 +15,10 @@ struct weights {
 #define AUTO_WEIGHTS __attribute__((cleanup(weights_free)))
 
 void weights_free(struct weights *weights);
+
+/* Where the suffix of its files stands in an index's name, or NULL. A variant's is
+ * NAME.safetensors.index.fp16.json, or NAME.safetensors.fp16.index.json. */
+const char *index_suffix(const char *name, enum weights_kind kind);
 
 /* `top` is the listing of `folder`. */
 int weights_choose(struct place *place, const char *folder, const struct place_listing *top,

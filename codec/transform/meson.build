@@ -1,2 +1,14 @@
 codec_sources += files(
+    'cast.c',
+    'choice.c',
+    'coder.c',
+    'files.c',
+    'maker.c',
+    'outcome.c',
+    'quantizer.c',
+    'recipe.c',
+    'runs.c',
+    'schemes.c',
+    'transform.c',
+    'workshop.c',
 )

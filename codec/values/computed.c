@@ -21,7 +21,7 @@ static int compute(const struct tensor *tensor, const struct dtype *type, uint64
     AUTO(free) uint8_t *codes = NULL;
     NEW_RAW(codes, count * dtype_width(own), err);
     TRY(tensor_read(tensor, first, count, codes, NULL, err));
-    widen_to_float32(own, codes, count, out);
+    convert_floats(own, codes, count, type, out);
     return 0;
 }
 

@@ -30,13 +30,49 @@ static void widen_bfloat16(const uint16_t *in, size_t count, float *out)
         store_le(&out[i], (uint32_t)in[i] << 16, 4);
 }
 
-const struct kernels portable_kernels = {"portable", unpack_nibbles, affine, lookup,
-                                         widen_bfloat16};
+/* Shifted into place, the bits are the value times 2^-112, subnormals included. */
+static void widen_float16(const uint16_t *in, size_t count, float *out)
+{
+#pragma omp simd
+    for (size_t i = 0; i < count; i++) {
+        uint32_t code = in[i];
+        uint32_t special = (code & 0x7C00) == 0x7C00 ? FLOAT_INFINITY_BITS : 0;
+        out[i] = float_of_bits((code & 0x8000) << 16 | (code & 0x7FFF) << 13 | special) * 0x1p112F;
+    }
+}
+
+static inline int32_t select_bits(bool first, int32_t a, int32_t b)
+{
+    return (a & -(int32_t)first) | (b & ~-(int32_t)first);
+}
+
+/* A normal result is rounded in the integer, and a subnormal one by a float addition. */
+__attribute__((always_inline)) static inline void narrow(const float *in, size_t count,
+                                                         struct narrowing how, uint16_t *out)
+{
+    uint32_t bias = (1U << (how.shift - 1)) - 1 + (1U << 23) - (uint32_t)how.smallest_normal;
+#pragma omp simd
+    for (size_t i = 0; i < count; i++) {
+        uint32_t bits = bits_of_float(in[i]);
+        uint32_t size = bits & FLOAT_MAGNITUDE_BITS;
+        int32_t normal = (int32_t)((size + bias + (size >> how.shift & 1)) >> how.shift);
+        int32_t subnormal = (int32_t)(bits_of_float(float_of_bits(size) + how.subnormal_anchor) -
+                                      bits_of_float(how.subnormal_anchor));
+        int32_t code = select_bits((int32_t)size < how.smallest_normal, subnormal, normal);
+        code = code < how.overflow ? code : how.overflow;
+        code = select_bits((int32_t)size > FLOAT_INFINITY_BITS, how.nan, code);
+        int32_t sign = select_bits(code == 0, how.sign_of_zero, how.sign);
+        out[i] = (uint16_t)(code | select_bits((int32_t)bits < 0, sign, 0));
+    }
+}
+
+const struct kernels portable_kernels = {"portable",     unpack_nibbles, affine, lookup,
+                                         widen_bfloat16, widen_float16,  narrow};
 
 #ifdef __x86_64__
 #include <immintrin.h>
 
-#define AVX2 __attribute__((target("avx2")))
+#define AVX2 __attribute__((target("avx2,f16c")))
 
 AVX2 static void unpack_nibbles_avx2(const uint8_t *in, size_t size, bool is_signed, uint8_t *out)
 {
@@ -92,14 +128,28 @@ AVX2 static void widen_bfloat16_avx2(const uint16_t *in, size_t count, float *ou
     widen_bfloat16(in + i, count - i, out + i);
 }
 
-static const struct kernels avx2_kernels = {"avx2", unpack_nibbles_avx2, affine_avx2, lookup_avx2,
-                                            widen_bfloat16_avx2};
+AVX2 static void widen_float16_avx2(const uint16_t *in, size_t count, float *out)
+{
+    size_t i = 0;
+    for (; i + 8 <= count; i += 8)
+        _mm256_storeu_ps(out + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(in + i))));
+    widen_float16(in + i, count - i, out + i);
+}
+
+AVX2 static void narrow_avx2(const float *in, size_t count, struct narrowing how, uint16_t *out)
+{
+    narrow(in, count, how, out);
+}
+
+static const struct kernels avx2_kernels = {"avx2",      unpack_nibbles_avx2, affine_avx2,
+                                            lookup_avx2, widen_bfloat16_avx2, widen_float16_avx2,
+                                            narrow_avx2};
 #endif
 
 const struct kernels *kernels_best(void)
 {
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2"))
+    if (__builtin_cpu_supports("avx2")) /* Every such processor has F16C. */
         return &avx2_kernels;
 #endif
     return &portable_kernels;

@@ -4,6 +4,27 @@
 
 #include "codec/values/kernels.h"
 
+enum { BATCH = 4096 }; /* Elements on the stack. */
+
+const float nf4_levels[16] = {
+    -1.0F,
+    -0.6961928009986877F,
+    -0.5250730514526367F,
+    -0.39491748809814453F,
+    -0.28444138169288635F,
+    -0.18477343022823334F,
+    -0.09105003625154495F,
+    0.0F,
+    0.07958029955625534F,
+    0.16093020141124725F,
+    0.24611230194568634F,
+    0.33791524171829224F,
+    0.44070982933044434F,
+    0.5626170039176941F,
+    0.7229568362236023F,
+    1.0F,
+};
+
 static uint64_t ones(unsigned bits)
 {
     return bits >= 64 ? UINT64_MAX : ((uint64_t)1 << bits) - 1;
@@ -43,11 +64,30 @@ double float_decode(const struct dtype *type, uint64_t code)
     return code > magnitude_mask(type) ? -magnitude : magnitude;
 }
 
+static uint64_t overflow_code(const struct dtype *type)
+{
+    return type->specials == SPECIALS_IEEE
+               ? infinity_code(type)
+               : magnitude_mask(type) + (type->specials == SPECIALS_FNUZ);
+}
+
+double float_largest(const struct dtype *type)
+{
+    return float_decode(type, overflow_code(type) - (type->specials != SPECIALS_NONE));
+}
+
+bool float_holds(const struct dtype *type, double value)
+{
+    if (!isfinite(value))
+        return isnan(value) ? type->specials != SPECIALS_NONE : type->specials == SPECIALS_IEEE;
+    double largest = float_largest(type);
+    int last_place = ilogb(largest) - (int)type->mantissa_bits;
+    return nearbyint(ldexp(fabs(value), -last_place)) <= ldexp(largest, -last_place);
+}
+
 static uint64_t encode_magnitude(const struct dtype *type, double value)
 {
-    uint64_t overflow = type->specials == SPECIALS_IEEE
-                            ? infinity_code(type)
-                            : magnitude_mask(type) + (type->specials == SPECIALS_FNUZ);
+    uint64_t overflow = overflow_code(type);
     int lowest = (type->mantissa_bits ? 1 : 0) - dtype_bias(type);
     if (isnan(value))
         return type->specials == SPECIALS_IEEE ? overflow | (uint64_t)1 << (type->mantissa_bits - 1)
@@ -84,17 +124,6 @@ int64_t integer_at(const struct dtype *type, const void *elements, size_t positi
                                                   : load_le(element, 4));
 }
 
-static float widen_float16(uint32_t code)
-{
-    /* Shifted into place, the bits are the value times 2^-112, subnormals included. */
-    float scaled;
-    store_le(&scaled,
-             (code & 0x8000) << 16 | (code & 0x7FFF) << 13 |
-                 ((code & 0x7C00) == 0x7C00 ? 0x7F800000 : 0),
-             4);
-    return scaled * 0x1p112F;
-}
-
 void widen_to_float32(const struct dtype *type, const void *in, size_t count, float *out)
 {
     const uint8_t *codes = in;
@@ -104,8 +133,7 @@ void widen_to_float32(const struct dtype *type, const void *in, size_t count, fl
     } else if (type->tag == DTYPE_BFLOAT16) {
         kernels_best()->widen_bfloat16(in, count, out);
     } else if (type->tag == DTYPE_FLOAT16) {
-        for (size_t i = 0; i < count; i++)
-            out[i] = widen_float16(((const uint16_t *)in)[i]);
+        kernels_best()->widen_float16(in, count, out);
     } else {
         for (unsigned code = 0; code < COUNT_OF(table); code++)
             table[code] = (float)float_decode(type, code);
@@ -134,7 +162,34 @@ static const struct dtype *part_of(const struct dtype *type)
                : type;
 }
 
-void convert_from_float32(const struct dtype *type, const float *in, size_t count, void *out)
+static struct narrowing narrowing_to(const struct dtype *type)
+{
+    int shift = 23 - (int)type->mantissa_bits;
+    int32_t sign = (int32_t)magnitude_mask(type) + 1;
+    return (struct narrowing){
+        .shift = shift,
+        .smallest_normal = (int32_t)bits_of_float(ldexpf(1, 1 - dtype_bias(type))),
+        .subnormal_anchor = ldexpf(1, 1 - dtype_bias(type) + shift),
+        .overflow = (int32_t)overflow_code(type),
+        .nan = (int32_t)encode_magnitude(type, (double)NAN),
+        .sign = sign,
+        .sign_of_zero = type->specials == SPECIALS_FNUZ ? 0 : sign,
+    };
+}
+
+static void narrow_to_bytes(const float *in, size_t count, struct narrowing how, uint8_t *out)
+{
+    uint16_t codes[BATCH];
+    for (size_t done = 0, size; done < count; done += size) {
+        size = min_u64(count - done, BATCH);
+        kernels_best()->narrow(in + done, size, how, codes);
+#pragma omp simd
+        for (size_t i = 0; i < size; i++)
+            out[done + i] = (uint8_t)codes[i];
+    }
+}
+
+static void convert_each(const struct dtype *type, const float *in, size_t count, void *out)
 {
     const struct dtype *part = part_of(type);
     memset(out, 0, count * dtype_width(type));
@@ -144,6 +199,55 @@ void convert_from_float32(const struct dtype *type, const float *in, size_t coun
                         : part->kind == KIND_BOOL ? value != 0
                                                   : integer_encode(part, value);
         store_le((uint8_t *)out + i * dtype_width(type), code, dtype_width(part));
+    }
+}
+
+void convert_from_float32(const struct dtype *type, const float *in, size_t count, void *out)
+{
+    if (type->tag == DTYPE_FLOAT32) {
+        memcpy(out, in, count * sizeof *in);
+    } else if (type->tag == DTYPE_FLOAT64) {
+        for (size_t i = 0; i < count; i++)
+            ((double *)out)[i] = (double)in[i];
+    } else if (!type->mantissa_bits) {
+        convert_each(type, in, count, out);
+    } else if (type->bits == 16) {
+        kernels_best()->narrow(in, count, narrowing_to(type), out);
+    } else {
+        narrow_to_bytes(in, count, narrowing_to(type), out);
+    }
+}
+
+/* Rounding to odd leaves a later rounding to fewer bits with the result that one alone would have.
+ */
+static void shorten_doubles(const double *in, size_t count, bool to_odd, float *out)
+{
+    for (size_t i = 0; i < count; i++) {
+        float nearest = (float)in[i];
+        bool inexact = to_odd && islessgreater((double)nearest, in[i]);
+        bool beyond = fabs((double)nearest) > fabs(in[i]);
+        out[i] = float_of_bits((bits_of_float(nearest) - (inexact && beyond)) | inexact);
+    }
+}
+
+void convert_floats(const struct dtype *from, const void *in, size_t count, const struct dtype *to,
+                    void *out)
+{
+    float wide[BATCH];
+    if (from->tag == DTYPE_FLOAT32) {
+        convert_from_float32(to, in, count, out);
+    } else if (to->tag == DTYPE_FLOAT32 && from->tag != DTYPE_FLOAT64) {
+        widen_to_float32(from, in, count, out);
+    } else {
+        for (size_t done = 0, size; done < count; done += size) {
+            const void *next = (const uint8_t *)in + done * dtype_width(from);
+            size = min_u64(count - done, BATCH);
+            if (from->tag == DTYPE_FLOAT64)
+                shorten_doubles(next, size, to->bits < 32, wide);
+            else
+                widen_to_float32(from, next, size, wide);
+            convert_from_float32(to, wide, size, (uint8_t *)out + done * dtype_width(to));
+        }
     }
 }
 

@@ -29,7 +29,7 @@ int values_find_stored(struct values *values, uint32_t index, uint8_t order, str
 
 /* Appends the values in row-major order, as `type`, to `out`: stored ranges where those are right,
  * otherwise one computed range. `type` is the item's own, with a byte for each sub-byte element, or
- * float32 for a narrower float. */
+ * any other for a float, to which it is rounded. */
 int values_add_regions(struct values *values, uint32_t index, const struct dtype *type,
                        struct regions *out, struct error *err);
 

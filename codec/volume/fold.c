@@ -1,5 +1,6 @@
 #include "codec/volume/fold.h"
 
+#include "codec/volume/annex.h"
 #include "codec/volume/graft.h"
 #include "codec/volume/kept.h"
 #include "codec/volume/stem.h"
@@ -156,6 +157,7 @@ static int add_record(struct folding *f, struct error *err)
     TRY(bytes_check(&record, err));
     TRY(kv_list_add_section(&kv, f->graft.from->kv, err));
     TRY(kv_list_add_content(&kv, span_of(FOLD_KEY), KV_BYTES, bytes_span(&record), err));
+    TRY(annex_write(folded, f->graft.from, &kv, err));
     return volume_set_kv(folded, bytes_span(&kv.section), err);
 }
 
@@ -172,7 +174,8 @@ int volume_fold(struct volume *volume, struct volume **out, struct error *err)
     AUTO(volume_close) struct volume *folded = NULL;
     AUTO(builder_free) struct builder *builder = NULL;
     __attribute__((cleanup(folding_free))) struct folding f = {0};
-    if (volume->growing || (!volume->kept.size && !has_folders(volume))) {
+    if (volume->growing ||
+        (!volume->kept.size && !has_folders(volume) && !volume_has_originals(volume))) {
         *out = volume_share(volume);
         return 0;
     }

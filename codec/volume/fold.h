@@ -13,7 +13,8 @@
 enum { FOLD_VERSION = 1 };
 enum fold_step { FOLD_ITEMS = 1, FOLD_OPEN, FOLD_CLOSE, FOLD_HEADERS, FOLD_FILE };
 
-/* Gives `volume` itself, shared, if it has nothing to fold. Items in folders must have names. */
+/* Gives `volume` itself, shared, if it has nothing to fold, and no annex. Items in folders must
+ * have names. */
 int volume_fold(struct volume *volume, struct volume **out, struct error *err);
 
 /* Whether a valid KV section says that its volume is folded. */

@@ -41,6 +41,14 @@ static int check_parts(const struct volume *volume, const struct kept *file,
     return 0;
 }
 
+int kept_set_metadata(struct volume *volume, struct kept *file, struct span section,
+                      struct error *err)
+{
+    file->metadata =
+        span_at(section.size ? arena_copy(&volume->arena, section) : NULL, section.size);
+    return section.size && !file->metadata.data ? fail_memory(err) : 0;
+}
+
 int kept_add(struct volume *volume, struct kept file, const struct part *parts, struct error *err)
 {
     REQUIRE(kept_path_is_safe(file.path), err, "a file cannot have the path '%.*s'",
@@ -50,6 +58,7 @@ int kept_add(struct volume *volume, struct kept file, const struct part *parts, 
     TRY(check_parts(volume, &file, parts, err));
     if (!(file.path.data = arena_copy(&volume->arena, file.path)))
         return fail_memory(err);
+    TRY(kept_set_metadata(volume, &file, file.metadata, err));
     file.first_part = (uint32_t)LIST_COUNT(struct part, &volume->parts);
     bytes_put(&volume->parts, span_at(parts, file.part_count * sizeof *parts));
     TRY(bytes_check(&volume->parts, err));

@@ -29,14 +29,18 @@ struct kept {
     struct extent bytes; /* In that source: the file, less its stored parts unless it is `whole`. */
     bool whole;
     uint32_t first_part, part_count;
+    struct span metadata; /* Of KEPT_WEIGHTS: a valid KV section, or nothing for the volume's. */
 };
 
 /* Whether it is relative, and can only lead downwards. */
 bool kept_path_is_safe(struct span path);
 
-/* Copies the path, and the `part_count` parts: NULL for none. Fails if they do not fit the
- * file. */
+/* Copies the path, the metadata and the `part_count` parts: NULL for none. Fails if they do not fit
+ * the file. */
 int kept_add(struct volume *volume, struct kept file, const struct part *parts, struct error *err);
+/* Copies the section. */
+int kept_set_metadata(struct volume *volume, struct kept *file, struct span section,
+                      struct error *err);
 /* Adds all of `source`, which it shares, as a file without tensors. */
 int kept_add_plain(struct volume *volume, struct span path, struct source *source,
                    struct error *err);

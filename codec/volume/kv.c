@@ -111,6 +111,13 @@ bool kv_is_attachment(const struct kv_entry *entry, struct span *path)
     return entry->type == KV_BYTES && !entry->is_array && span_skip(path, KV_FILE_PREFIX);
 }
 
+void kv_put_tag(struct bytes *out, uint8_t type, bool is_array, uint64_t count)
+{
+    bytes_fill(out, KV_ARRAY, is_array);
+    bytes_number(out, type, 1);
+    bytes_number(out, count, is_array ? 4 : 0);
+}
+
 void kv_list_free(struct kv_list *list)
 {
     bytes_free(&list->section);
@@ -149,6 +156,16 @@ int kv_list_add_content(struct kv_list *list, struct span key, uint8_t type, str
     AUTO_BYTES struct bytes value = {0};
     bytes_number(&value, type, 1);
     bytes_counted(&value, content, 4);
+    TRY(bytes_check(&value, err));
+    return kv_list_add(list, key, bytes_span(&value), err);
+}
+
+int kv_list_add_array(struct kv_list *list, struct span key, uint8_t type, uint32_t count,
+                      struct span values, struct error *err)
+{
+    AUTO_BYTES struct bytes value = {0};
+    kv_put_tag(&value, type, true, count);
+    bytes_put(&value, values);
     TRY(bytes_check(&value, err));
     return kv_list_add(list, key, bytes_span(&value), err);
 }

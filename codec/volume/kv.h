@@ -36,6 +36,9 @@ bool kv_is_own(const struct kv_entry *entry);
 /* Whether it attaches a file, and under which path. */
 bool kv_is_attachment(const struct kv_entry *entry, struct span *path);
 
+/* Appends what stands before a value, or before the `count` values of an array. */
+void kv_put_tag(struct bytes *out, uint8_t type, bool is_array, uint64_t count);
+
 /* A section that is being put together. Zero it to begin. */
 struct kv_list {
     struct bytes section;
@@ -49,6 +52,9 @@ void kv_list_free(struct kv_list *list);
 int kv_list_add(struct kv_list *list, struct span key, struct span value, struct error *err);
 int kv_list_add_content(struct kv_list *list, struct span key, uint8_t type, struct span content,
                         struct error *err);
+/* `values` are `count` encoded ones. */
+int kv_list_add_array(struct kv_list *list, struct span key, uint8_t type, uint32_t count,
+                      struct span values, struct error *err);
 /* Adds the entries of a valid section, but for our own. */
 int kv_list_add_section(struct kv_list *list, struct span section, struct error *err);
 /* Whether the list has this entry's key with another value. */

@@ -1,4 +1,5 @@
 codec_sources += files(
+    'annex.c',
     'builder.c',
     'fold.c',
     'graft.c',

@@ -1,8 +1,9 @@
+#include "codec/volume/annex.h"
 #include "codec/volume/fold.h"
 #include "codec/volume/graft.h"
 #include "codec/volume/kept.h"
 
-enum { PART_SIZE = 14 };
+enum { PART_SIZE = 14, FOLD_ITEMS_SIZE = 5 };
 
 struct unfolding {
     struct graft graft;
@@ -130,14 +131,17 @@ int volume_unfold(struct volume *folded, struct builder *builder, struct error *
     uint64_t checksum = cursor_number(&u.in, 4);
     bool holds = version == FOLD_VERSION && !u.in.overrun && u.count <= folded->count &&
                  checksum == fold_checksum(folded, u.count);
-    if (!holds)
+    if (!holds && u.in.rest.size > FOLD_ITEMS_SIZE) /* One such step alone loses nothing. */
         volume->advice = "this was packed from a folder, but by a later release, or its tensors "
                          "have been changed since; so it shows as plain tensors";
     volume->was_folder = holds && was_folder;
 
+    annex_read_types(folded);
     TRY(graft_begin(&u.graft, builder, folded, err));
     if (holds && follow_record(&u, err) != 0)
         return fail_within(err, "KV entry '" FOLD_KEY "'");
+    if (holds)
+        TRY(annex_read_files(folded, volume, err));
     u.graft.dropped = 0;
     TRY(copy_items(&u, folded->count, err)); /* Those that were added later. */
     return graft_files(&u.graft, span_of(""), err);

@@ -103,7 +103,7 @@ static unsigned deepest_nesting(const struct volume *volume, uint32_t parent)
 }
 
 /* Folders come last, each grouped within itself. */
-static int group_scope(struct graft *graft, uint32_t scope, struct error *err)
+static int group_scope(struct graft *graft, uint32_t scope, unsigned depth, struct error *err)
 {
     AUTO(free) uint32_t *order = NULL;
     struct volume *flat = graft->from;
@@ -113,27 +113,27 @@ static int group_scope(struct graft *graft, uint32_t scope, struct error *err)
     VOLUME_EACH_MEMBER(flat, scope, member)
         if (!(volume_item(flat, member)->flags & ITEM_FOLDER))
             order[count++] = member;
-    if (nesting < PORTABLE_DEPTH)
+    if (nesting < depth)
         qsort_r(order, count, sizeof *order, compare_items, flat);
     TRY(add_members(&(struct grouping){flat, graft, scope, order}, 0, count,
-                    nesting < PORTABLE_DEPTH ? 0 : NO_MORE_LEVELS, PORTABLE_DEPTH - nesting, err));
+                    nesting < depth ? 0 : NO_MORE_LEVELS, depth - nesting, err));
     VOLUME_EACH_MEMBER(flat, scope, member)
         if (volume_item(flat, member)->flags & ITEM_FOLDER) {
             TRY(builder_open_folder(graft->builder, item_name(volume_item(flat, member)), err));
-            TRY(group_scope(graft, member, err));
+            TRY(group_scope(graft, member, depth, err));
             TRY(builder_close_folder(graft->builder, err));
         }
     return 0;
 }
 
-int volume_group(struct volume *flat, struct volume **out, struct error *err)
+int volume_group(struct volume *flat, unsigned depth, struct volume **out, struct error *err)
 {
     AUTO(volume_close) struct volume *grouped = NULL;
     AUTO(builder_free) struct builder *builder = NULL;
     AUTO_GRAFT struct graft graft = {0};
     TRY(builder_new_volume((struct read_rules){0}, &grouped, &builder, err));
     TRY(graft_begin(&graft, builder, flat, err));
-    TRY(group_scope(&graft, VOLUME_ROOT, err));
+    TRY(group_scope(&graft, VOLUME_ROOT, depth, err));
     TRY(graft_files(&graft, span_of(""), err));
     TRY(volume_set_kv(grouped, flat->kv, err));
     grouped->was_folder = flat->was_folder;

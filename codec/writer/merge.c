@@ -94,7 +94,9 @@ int merger_add(struct merger *merger, struct volume *input, struct error *err)
     AUTO_GRAFT struct graft graft = {0};
     struct kv_entry entry;
     TRY(graft_begin(&graft, merger->builder, input, err));
-    graft.naming = merger->as_stream ? NAMES_DROPPED : NAMES_FOR_ALL;
+    graft.naming = !merger->as_stream    ? NAMES_FOR_ALL
+                   : merger->keeps_names ? NAMES_KEPT
+                                         : NAMES_DROPPED;
     TRY(graft_all(&graft, err));
     if (merger->as_stream)
         return 0;

@@ -8,7 +8,8 @@
 struct merger {
     struct volume *volume;
     struct builder *builder;
-    bool as_stream; /* Then names, files and metadata go. Otherwise every item gets a name. */
+    bool as_stream;         /* Then files and metadata go. Otherwise every item gets a name. */
+    bool keeps_names;       /* Also for a stream. The caller may set it. */
     struct witness witness; /* Of metadata that is left out. */
     struct kv_list kv;
     json_t *paths; /* For each file: its number among the kept ones, or null if it is attached. */

@@ -6,6 +6,7 @@
 #include "codec/foreign/sidecar.h"
 #include "codec/place/kinds.h"
 #include "codec/source/regions.h"
+#include "codec/volume/annex.h"
 #include "codec/volume/stem.h"
 #include "codec/writer/metadata.h"
 
@@ -156,6 +157,18 @@ static int open_buffers(struct import *im, const char *folder, const char *stem,
     return 0;
 }
 
+static int import_original(struct import *im, const json_t *name, struct error *err)
+{
+    struct item *item = volume_item(im->builder->volume, im->builder->count - 1);
+    if (!name || span_is(json_span(name), "float32"))
+        return 0;
+    item_set_original(item, dtype_by_name(json_span(name)));
+    REQUIRE(item_original(item), err,
+            "key \"original_dtype\" is for a quantized tensor, and must name a float type, such as "
+            "\"bfloat16\"");
+    return 0;
+}
+
 /* Gives a head's `members` for the caller to import next. */
 static int add_sidecar(struct import *im, const char *folder, const char *stem, json_t *sidecar,
                        struct arena *arena, json_t **members, struct error *err)
@@ -177,7 +190,8 @@ static int add_sidecar(struct import *im, const char *folder, const char *stem, 
     TRY(open_buffers(im, folder, stem, sidecar, d, err));
     if (im->named)
         item.name = name ? json_span(name) : stem_decode(span_of(stem), decoded);
-    return builder_add_descriptor(im->builder, d, item, err);
+    TRY(builder_add_descriptor(im->builder, d, item, err));
+    return import_original(im, json_object_get(sidecar, "original_dtype"), err);
 }
 
 static int import_item(struct import *im, const char *folder, const char *stem, struct error *err)

@@ -1,7 +1,9 @@
 /* Open, transform, write. */
 #include <sys/stat.h>
 
+#include "codec/transform/transform.h"
 #include "codec/values/verify.h"
+#include "codec/volume/annex.h"
 #include "codec/writer/group.h"
 #include "codec/writer/merge.h"
 #include "codec/writer/writer.h"
@@ -30,11 +32,17 @@ static char *find_earlier_result(const struct arguments *arguments)
                : NULL;
 }
 
+static bool has_globs(const struct arguments *arguments)
+{
+    return arguments->only.size || arguments->except.size;
+}
+
 static int open_inputs(struct arguments *arguments, struct bytes *notes, struct volume **out,
                        struct error *err)
 {
     AUTO_MERGER struct merger merger = {0};
     TRY(merger_begin(&merger, arguments->stream, notes_witness(notes), err));
+    merger.keeps_names = has_globs(arguments);
     for (int i = 0; i < arguments->count; i++) {
         AUTO(volume_close) struct volume *input = NULL;
         arguments->subject = arguments->operands[i];
@@ -46,13 +54,17 @@ static int open_inputs(struct arguments *arguments, struct bytes *notes, struct 
     return merger_finish(&merger, out, err);
 }
 
-static int write_output(struct arguments *arguments, struct volume *volume, struct error *err)
+static int write_output(struct arguments *arguments, struct volume *volume, struct bytes *notes,
+                        struct error *err)
 {
     const struct location_options *remote = &arguments->location;
     struct write_options options = {.stream = arguments->stream,
                                     .no_checksums = arguments->no_checksums,
                                     .zstd_level = (int)arguments->zstd_level,
                                     .verb = "packing"};
+    if (arguments->stream && volume_has_originals(volume))
+        bytes_printf(notes, "left out the original types of quantized tensors, which a stream "
+                            "cannot hold\n");
     if (!is_s3_url(arguments->output))
         return volume_save(volume, &options, arguments->output, err);
     arguments->subject = arguments->output;
@@ -60,32 +72,56 @@ static int write_output(struct arguments *arguments, struct volume *volume, stru
                          remote->open.timeout_ms, err);
 }
 
-int command_pack(struct arguments *arguments, struct error *err)
+static int check_flags(const struct arguments *arguments, struct recipe recipe, struct error *err)
 {
-    AUTO(volume_close) struct volume *merged = NULL;
-    AUTO(volume_close) struct volume *grouped = NULL;
-    AUTO(free) char *earlier = NULL;
-    AUTO_BYTES struct bytes notes = {0};
-    struct open_options *open = &arguments->location.open;
     if (!arguments->output)
         return fail(err, EINVAL, "pack needs -o OUT");
     if (location_is_remote(arguments->output) && !is_s3_url(arguments->output))
         return fail(err, EINVAL, "the only address that pack writes to is s3://BUCKET/KEY");
     if (arguments->stream && arguments->group)
         return fail(err, EINVAL, "--group goes by names, and a --stream has none");
-    if (open->rules.permissive)
+    if (arguments->location.open.rules.permissive)
         return fail(err, EINVAL, "pack writes only what is valid, so it cannot be --permissive");
+    if (has_globs(arguments) && recipe_is_empty(recipe))
+        return fail(err, EINVAL,
+                    "--only and --except choose the tensors for --dtype, --quantize or --shard");
+    return 0;
+}
+
+static int write_transformed(struct arguments *arguments, struct volume *input,
+                             struct transform *transform, struct bytes *notes, struct error *err)
+{
+    AUTO(volume_close) struct volume *output = NULL;
+    TRY(volume_transform(input, transform, notes, &output, err));
+    TRY(write_output(arguments, output, notes, err));
+    outcome_tell(&transform->outcome, transform->recipe, input, notes);
+    return 0;
+}
+
+int command_pack(struct arguments *arguments, struct error *err)
+{
+    AUTO_TRANSFORM struct transform transform = {.choice = {arguments->only, arguments->except}};
+    AUTO(volume_close) struct volume *merged = NULL;
+    AUTO(volume_close) struct volume *grouped = NULL;
+    AUTO(free) char *earlier = NULL;
+    AUTO_BYTES struct bytes notes = {0};
+    struct open_options *open = &arguments->location.open;
+    TRY(recipe_parse(arguments->dtype, arguments->quantize, arguments->shard, &transform.recipe,
+                     err));
+    TRY(check_flags(arguments, transform.recipe, err));
     open->as_one = true;
     open->avoided = earlier = find_earlier_result(arguments);
     if (earlier)
         bytes_printf(&notes, "left out the earlier output, which lay in the folder\n");
 
     TRY(open_inputs(arguments, &notes, &merged, err));
-    if (arguments->group)
-        TRY(volume_group(merged, &grouped, err));
+    if (arguments->group) /* A partition takes one more level. */
+        TRY(volume_group(merged, PORTABLE_DEPTH - (arguments->shard != NULL), &grouped, err));
     struct volume *volume = grouped ? grouped : merged;
     TRY(volume_verify(volume, &(struct verification){0}, err));
-    TRY(write_output(arguments, volume, err));
+    TRY(recipe_is_empty(transform.recipe)
+            ? write_output(arguments, volume, &notes, err)
+            : write_transformed(arguments, volume, &transform, &notes, err));
     notes_print(&notes);
     return 0;
 }

@@ -11,7 +11,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!safetensors_reader.recognise(span_at(data, size)) ||
         volume_from_memory(span_at(data, size), (struct read_rules){0}, &volume, &err) != 0)
         return 0;
-    if (volume_group(volume, &grouped, &err) != 0 || exercise_volume(grouped, &digest, &err) != 0)
+    if (volume_group(volume, PORTABLE_DEPTH, &grouped, &err) != 0 ||
+        exercise_volume(grouped, &digest, &err) != 0)
         abort();
     return 0;
 }

@@ -1,0 +1,63 @@
+#include <float.h>
+#include <math.h>
+
+#include "codec/transform/coder.h"
+#include "codec/values/kernels.h"
+#include "codec/values/numbers.h"
+
+struct cast {
+    struct coder coder;
+    const struct dtype *type;
+};
+
+static int copy(struct coder *coder, const struct piece *piece, struct error *err)
+{
+    return array_read(&coder->input, (int64_t)piece->first, piece->count, piece->out, err);
+}
+
+/* A double that is just too large may have been rounded to the largest value itself. */
+static int check_range(const struct cast *cast, const struct piece *piece, struct error *err)
+{
+    double largest = float_largest(cast->type);
+    float limit = (float)fmin(largest, FLT_MAX);
+    if (isless(largest_magnitude(piece->floats, piece->count), limit))
+        return 0;
+    for (size_t i = 0; i < piece->count; i++) {
+        double value = coder_value(&cast->coder, piece, i);
+        REQUIRE(islessequal(fabs(value), largest) || float_holds(cast->type, value), err,
+                "the value %.9g overflows %s, which ends at %.9g; choose a wider type, or " CURE,
+                value, cast->type->name, largest);
+    }
+    return 0;
+}
+
+static int convert(struct coder *coder, const struct piece *piece, struct error *err)
+{
+    const struct cast *cast = (const struct cast *)coder;
+    const struct dtype *from = coder->input.type;
+    TRY(coder_read_floats(coder, piece, NULL, err));
+    TRY(check_range(cast, piece, err));
+    if (from->tag == DTYPE_FLOAT64)
+        convert_floats(from, piece->raw, piece->count, cast->type, piece->out);
+    else
+        convert_from_float32(cast->type, piece->floats, piece->count, piece->out);
+    return 0;
+}
+
+int cast_new(struct array input, struct provenance from, uint64_t count, const struct dtype *type,
+             struct source **out, struct error *err)
+{
+    struct cast *cast;
+    NEW(cast, 1, err);
+    bool is_copy = input.type == type || type->kind != KIND_FLOAT;
+    cast->type = type;
+    cast->coder = (struct coder){.input = input,
+                                 .from = from,
+                                 .count = count,
+                                 .per_code = 1,
+                                 .bits = type->bits,
+                                 .granule = 8,
+                                 .compute = is_copy ? copy : convert};
+    *out = coder_start(&cast->coder, written_size(type->bits, count));
+    return 0;
+}

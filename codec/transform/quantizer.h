@@ -1,0 +1,28 @@
+/* Lays a tensor out in blocks, and makes the two buffers that hold them. */
+#pragma once
+
+#include "codec/transform/coder.h"
+#include "codec/transform/schemes.h"
+
+/* Whether an axis of that shape suits the scheme's blocks. */
+bool quantizer_suits(const struct scheme *scheme, const struct descriptor *d);
+/* Then completes a row-major descriptor that has the scheme's code type, and no buffers. */
+void quantizer_describe(const struct scheme *scheme, struct descriptor *d);
+
+/* Gathers the loss of a tensor as its codes are read, each once. */
+struct tally {
+    pthread_mutex_t mutex;
+    struct loss loss;
+};
+
+struct quantizing {
+    const struct scheme *scheme;
+    struct array input; /* The values in row-major order. */
+    struct provenance from;
+    const struct dtype *shown_as; /* A value that this cannot hold is an error, as is a NaN. */
+    struct tally *tally;
+};
+
+/* Makes buffer 0, the codes, or buffer 1, the scales, of a descriptor that was described above. */
+int quantizer_new(const struct quantizing *what, const struct descriptor *d, unsigned buffer,
+                  struct source **out, struct error *err);
