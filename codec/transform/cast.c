@@ -12,7 +12,7 @@ struct cast {
 
 static int copy(struct coder *coder, const struct piece *piece, struct error *err)
 {
-    return array_read(&coder->input, (int64_t)piece->first, piece->count, piece->out, err);
+    return array_read(&coder->input.array, (int64_t)piece->first, piece->count, piece->out, err);
 }
 
 /* A double that is just too large may have been rounded to the largest value itself. */
@@ -44,20 +44,18 @@ static int convert(struct coder *coder, const struct piece *piece, struct error 
     return 0;
 }
 
-int cast_new(struct array input, struct provenance from, uint64_t count, const struct dtype *type,
-             struct source **out, struct error *err)
+int cast_new(struct input input, uint64_t count, const struct dtype *type, struct source **out,
+             struct error *err)
 {
     struct cast *cast;
     NEW(cast, 1, err);
-    bool is_copy = input.type == type || type->kind != KIND_FLOAT;
     cast->type = type;
     cast->coder = (struct coder){.input = input,
-                                 .from = from,
                                  .count = count,
                                  .per_code = 1,
                                  .bits = type->bits,
                                  .granule = 8,
-                                 .compute = is_copy ? copy : convert};
+                                 .compute = input.type == type ? copy : convert};
     *out = coder_start(&cast->coder, written_size(type->bits, count));
     return 0;
 }

@@ -52,7 +52,7 @@ static int coder_read(struct source *source, void *out, size_t size, uint64_t of
         piece.is_repeated = skipped;
         TRY(interrupt_check(err));
         if (coder->compute(coder, &piece, err) != 0)
-            return volume_blame(coder->from.volume, coder->from.item, err);
+            return volume_blame(coder->input.volume, coder->input.item, err);
         taken = min_u64(size - done, granules * granule_size - skipped);
         memcpy((uint8_t *)out + done, finish(coder, &piece) + skipped, taken);
     }
@@ -69,10 +69,10 @@ struct source *coder_start(struct coder *coder, uint64_t size)
 int coder_read_floats(const struct coder *coder, const struct piece *piece,
                       const int64_t *positions, struct error *err)
 {
-    const struct array *input = &coder->input;
+    const struct input *input = &coder->input;
     void *raw = input->type->tag == DTYPE_FLOAT32 ? piece->floats : piece->raw;
-    TRY(positions ? array_gather(input, positions, piece->count, raw, err)
-                  : array_read(input, (int64_t)piece->first, piece->count, raw, err));
+    TRY(positions ? array_gather(&input->array, positions, piece->count, raw, err)
+                  : array_read(&input->array, (int64_t)piece->first, piece->count, raw, err));
     if (raw != piece->floats)
         convert_floats(input->type, raw, piece->count, dtype_by_tag(DTYPE_FLOAT32), piece->floats);
     return 0;

@@ -17,16 +17,16 @@ struct piece {
     uint8_t *out;     /* For the result: a byte for each sub-byte element. */
 };
 
-/* Where the input lies in the user's tensor, for messages. */
-struct provenance {
-    const struct volume *volume;
+struct input {
+    struct array array;
+    const struct dtype *type;    /* The array's is uint8 if it has sub-byte elements unpacked. */
+    const struct volume *volume; /* Which tensor they are of, for messages. */
     uint32_t item;
 };
 
 struct coder {
     struct source source;
-    struct array input;
-    struct provenance from;
+    struct input input;
     uint64_t count;  /* Of the elements that the buffer stands for, */
     size_t per_code; /* of which so many give one of its own, */
     unsigned bits;   /* which is this wide. */
@@ -45,5 +45,5 @@ double coder_value(const struct coder *coder, const struct piece *piece, size_t 
 
 /* `count` elements of the input as `type`, which is its own unless both are floats. A value that
  * the type cannot hold is an error. */
-int cast_new(struct array input, struct provenance from, uint64_t count, const struct dtype *type,
-             struct source **out, struct error *err);
+int cast_new(struct input input, uint64_t count, const struct dtype *type, struct source **out,
+             struct error *err);

@@ -25,23 +25,23 @@ static int add_item(struct maker *m, const struct descriptor *d, struct span nam
     return builder_add_descriptor(m->builder, d, item, err);
 }
 
-static struct provenance provenance_of(const struct maker *m, const struct plan *plan)
+static struct input input_of(const struct maker *m, const struct plan *plan, struct array array)
 {
-    return (struct provenance){m->shop->input, plan->item};
+    return (struct input){array, plan->own, m->shop->input, plan->item};
 }
 
 static int add_cast(struct maker *m, const struct plan *plan, struct array input, uint64_t count,
                     struct error *err)
 {
     struct source *buffer;
-    TRY(cast_new(input, provenance_of(m, plan), count, plan->wanted, &buffer, err));
+    TRY(cast_new(input_of(m, plan, input), count, plan->wanted, &buffer, err));
     return workshop_add_whole(m->shop, buffer, err);
 }
 
 static int add_quantized(struct maker *m, const struct plan *plan, struct array input,
                          const struct descriptor *d, struct span name, struct error *err)
 {
-    struct quantizing what = {plan->scheme, input, provenance_of(m, plan), plan->wanted, NULL};
+    struct quantizing what = {plan->scheme, input_of(m, plan, input), plan->wanted, NULL};
     TRY(outcome_tally(m->outcome, plan->item, &what.tally, err));
     TRY(add_item(m, d, name, err));
     item_set_original(volume_item(m->builder->volume, m->builder->count - 1), plan->wanted);

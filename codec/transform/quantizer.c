@@ -151,7 +151,6 @@ int quantizer_new(const struct quantizing *what, const struct descriptor *d, uns
     q->gives_scales = buffer == d->quantization.scale_buffer;
     q->coder = (struct coder){
         .input = what->input,
-        .from = what->from,
         .count = quantization_parameters(d).count * q->block,
         .per_code = q->gives_scales ? q->block : 1,
         .bits = dtype_by_tag(q->gives_scales ? what->scheme->scale_type : d->type)->bits,

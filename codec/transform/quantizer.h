@@ -17,8 +17,7 @@ struct tally {
 
 struct quantizing {
     const struct scheme *scheme;
-    struct array input; /* The values in row-major order. */
-    struct provenance from;
+    struct input input;           /* The values in row-major order. */
     const struct dtype *shown_as; /* A value that this cannot hold is an error, as is a NaN. */
     struct tally *tally;
 };

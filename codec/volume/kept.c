@@ -41,6 +41,15 @@ static int check_parts(const struct volume *volume, const struct kept *file,
     return 0;
 }
 
+static void mark_kept(struct volume *volume, uint32_t index)
+{
+    if (volume_item(volume, index)->flags & ITEM_KEPT)
+        return;
+    volume_item(volume, index)->flags |= ITEM_KEPT;
+    VOLUME_EACH_MEMBER(volume, index, member)
+        mark_kept(volume, member);
+}
+
 int kept_set_metadata(struct volume *volume, struct kept *file, struct span section,
                       struct error *err)
 {
@@ -64,7 +73,7 @@ int kept_add(struct volume *volume, struct kept file, const struct part *parts, 
     TRY(bytes_check(&volume->parts, err));
     LIST_ADD(&volume->kept, file);
     for (uint32_t i = 0; parts && i < file.part_count; i++)
-        volume_item(volume, parts[i].item)->flags |= ITEM_KEPT;
+        mark_kept(volume, parts[i].item);
     return bytes_check(&volume->kept, err);
 }
 

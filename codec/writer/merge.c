@@ -5,9 +5,10 @@
 
 #define COMPARED_AT_ONCE MIB
 
-int merger_begin(struct merger *merger, bool as_stream, struct witness witness, struct error *err)
+int merger_begin(struct merger *merger, enum target target, struct witness witness,
+                 struct error *err)
 {
-    *merger = (struct merger){.as_stream = as_stream, .witness = witness, .paths = json_object()};
+    *merger = (struct merger){.target = target, .witness = witness, .paths = json_object()};
     return builder_new_volume((struct read_rules){0}, &merger->volume, &merger->builder, err);
 }
 
@@ -91,14 +92,15 @@ static int add_entry(struct merger *merger, const struct kv_entry *entry, struct
 
 int merger_add(struct merger *merger, struct volume *input, struct error *err)
 {
+    static const enum naming namings[] = {[TARGET_CONTAINER] = NAMES_FOR_ALL,
+                                          [TARGET_STREAM] = NAMES_DROPPED,
+                                          [TARGET_NAMED_STREAM] = NAMES_KEPT};
     AUTO_GRAFT struct graft graft = {0};
     struct kv_entry entry;
     TRY(graft_begin(&graft, merger->builder, input, err));
-    graft.naming = !merger->as_stream    ? NAMES_FOR_ALL
-                   : merger->keeps_names ? NAMES_KEPT
-                                         : NAMES_DROPPED;
+    graft.naming = namings[merger->target];
     TRY(graft_all(&graft, err));
-    if (merger->as_stream)
+    if (merger->target != TARGET_CONTAINER)
         return 0;
     merger->volume->was_folder |= input->was_folder;
     LIST_EACH(const struct kept, file, &input->kept)

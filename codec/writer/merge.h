@@ -5,11 +5,16 @@
 #include "codec/volume/kv.h"
 #include "codec/volume/links.h"
 
+enum target {
+    TARGET_CONTAINER,    /* Every item gets a name. */
+    TARGET_STREAM,       /* Names, files and metadata go. */
+    TARGET_NAMED_STREAM, /* The same, but names stay, to choose tensors by. */
+};
+
 struct merger {
     struct volume *volume;
     struct builder *builder;
-    bool as_stream;         /* Then files and metadata go. Otherwise every item gets a name. */
-    bool keeps_names;       /* Also for a stream. The caller may set it. */
+    enum target target;
     struct witness witness; /* Of metadata that is left out. */
     struct kv_list kv;
     json_t *paths; /* For each file: its number among the kept ones, or null if it is attached. */
@@ -17,7 +22,8 @@ struct merger {
 
 #define AUTO_MERGER __attribute__((cleanup(merger_free)))
 
-int merger_begin(struct merger *merger, bool as_stream, struct witness witness, struct error *err);
+int merger_begin(struct merger *merger, enum target target, struct witness witness,
+                 struct error *err);
 void merger_free(struct merger *merger);
 /* Fails if an item's name is taken, or a file's path, by one with other bytes. */
 int merger_add(struct merger *merger, struct volume *input, struct error *err);

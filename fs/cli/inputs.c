@@ -60,26 +60,26 @@ static int check_files_are_there(const char *tree, struct error *err)
     return 0;
 }
 
-static int read_tree(const char *tree, bool as_stream, struct bytes *notes, struct volume **out,
+static int read_tree(const char *tree, enum target target, struct bytes *notes, struct volume **out,
                      struct error *err)
 {
     struct witness witness = notes_witness(notes);
-    if (!as_stream)
+    if (target == TARGET_CONTAINER)
         TRY(check_files_are_there(tree, err));
-    return sidecars_read(tree, !as_stream, &witness, out, err);
+    return sidecars_read(tree, target != TARGET_STREAM, &witness, out, err);
 }
 
-int input_open(const char *location, const struct location_options *options, bool as_stream,
+int input_open(const char *location, const struct location_options *options, enum target target,
                struct bytes *notes, struct volume **out, struct error *err)
 {
     AUTO(volume_close) struct volume *input = NULL;
     if (is_sidecar_folder(location))
-        TRY(read_tree(location, as_stream, notes, &input, err));
+        TRY(read_tree(location, target, notes, &input, err));
     else
         TRY(location_open_flat(location, options, &input, err));
     if (input->growing && !input->count)
         return fail(err, ENOENT, "this server has no listing; name the items to take with --keys");
-    note_omissions(input, as_stream, notes);
+    note_omissions(input, target != TARGET_CONTAINER, notes);
     *out = TAKE(input);
     return 0;
 }

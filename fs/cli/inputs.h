@@ -2,10 +2,11 @@
  * failure is one line. */
 #pragma once
 
+#include "codec/writer/merge.h"
 #include "net/location.h"
 
 /* Opens any source whole, or a copy of a mounted tree. */
-int input_open(const char *location, const struct location_options *options, bool as_stream,
+int input_open(const char *location, const struct location_options *options, enum target target,
                struct bytes *notes, struct volume **out, struct error *err);
 
 struct witness notes_witness(struct bytes *notes);

@@ -41,13 +41,14 @@ static int open_inputs(struct arguments *arguments, struct bytes *notes, struct 
                        struct error *err)
 {
     AUTO_MERGER struct merger merger = {0};
-    TRY(merger_begin(&merger, arguments->stream, notes_witness(notes), err));
-    merger.keeps_names = has_globs(arguments);
+    enum target target = !arguments->stream     ? TARGET_CONTAINER
+                         : has_globs(arguments) ? TARGET_NAMED_STREAM
+                                                : TARGET_STREAM;
+    TRY(merger_begin(&merger, target, notes_witness(notes), err));
     for (int i = 0; i < arguments->count; i++) {
         AUTO(volume_close) struct volume *input = NULL;
         arguments->subject = arguments->operands[i];
-        TRY(input_open(arguments->subject, &arguments->location, arguments->stream, notes, &input,
-                       err));
+        TRY(input_open(arguments->subject, &arguments->location, target, notes, &input, err));
         TRY(merger_add(&merger, input, err));
     }
     arguments->subject = NULL;

@@ -56,7 +56,7 @@ static int put_folder(struct peer *peer, struct span key, struct volume *input, 
     AUTO(volume_close) struct volume *named = NULL;
     AUTO_MERGER struct merger merger = {0};
     key.size -= span_ends_with(key, "/");
-    TRY(merger_begin(&merger, false, notes_witness(notes), err));
+    TRY(merger_begin(&merger, TARGET_CONTAINER, notes_witness(notes), err));
     TRY(merger_add(&merger, input, err));
     TRY(merger_finish(&merger, &named, err));
     return peer_put_container(peer, key, named, err);
@@ -71,7 +71,8 @@ int command_put(struct arguments *arguments, struct error *err)
     uint32_t index;
     arguments->subject = arguments->operands[2];
     arguments->location.open.as_one = true;
-    TRY(input_open(arguments->subject, &arguments->location, false, &notes, &volume, err));
+    TRY(input_open(arguments->subject, &arguments->location, TARGET_CONTAINER, &notes, &volume,
+                   err));
     REQUIRE(volume->count || volume->kept.size || volume->kv.size, err, "there is nothing in it");
     arguments->subject = arguments->operands[0];
     TRY(connect_first_operand(arguments, &peer, err));

@@ -96,7 +96,7 @@ static void pack_and_check(struct volume *folder, struct span files)
     AUTO(volume_close) struct volume *packed = NULL;
     AUTO(close) int fd = memfd_create("packed", MFD_CLOEXEC);
     struct error err;
-    if (merger_begin(&merger, false, (struct witness){0}, &err) ||
+    if (merger_begin(&merger, TARGET_CONTAINER, (struct witness){0}, &err) ||
         merger_add(&merger, folder, &err) || merger_finish(&merger, &named, &err) ||
         volume_write(named, &(struct write_options){0}, fd, &err))
         return;

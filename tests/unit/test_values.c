@@ -196,16 +196,39 @@ static void rounding_is_to_even(void **state)
     assert_memory_equal(integers, ((int8_t[]){2, -4, 7, -8}), 4);
 }
 
+/* Each code, the tie above it, and their neighbours. */
+static void casts_of_many_round_as_those_of_one(void **state)
+{
+    for (size_t i = 0; dtype_at(i); i++) {
+        const struct dtype *type = dtype_at(i);
+        for (uint32_t code = 0; type->mantissa_bits && type->bits <= 16 && code < 1U << type->bits;
+             code += type->bits == 16 ? 31 : 1) {
+            float value = (float)float_decode(type, code);
+            float tie = value + (value - (float)float_decode(type, code - (code > 0))) / 2;
+            float in[9] = {
+                value,   tie,  nextafterf(tie, 0), nextafterf(tie, 2 * tie), 1e-45F, -INFINITY, NAN,
+                -1e-45F, 3e38F};
+            uint16_t out[COUNT_OF(in)];
+            convert_from_float32(type, in, COUNT_OF(in), out);
+            for (size_t k = 0; k < COUNT_OF(in); k++)
+                assert_int_equal(load_le((uint8_t *)out + k * dtype_width(type), dtype_width(type)),
+                                 float_encode(type, (double)in[k]));
+        }
+    }
+}
+
 static void vector_kernels_match_the_portable_ones(void **state)
 {
     const struct kernels *sets[] = {&portable_kernels, kernels_best()};
+    const struct narrowing to_float16 = {13, 113 << 23, 0.5F, 0x7C00, 0x7E00, 0x8000, 0x8000};
     uint64_t random = 0;
     for (size_t count = 0; count <= 100; count++) {
         uint16_t input[100];
         float levels[16];
         struct {
             uint8_t codes[200];
-            float affine[100], looked_up[100], widened[100];
+            float affine[100], looked_up[100], widened[100], halves[100];
+            uint16_t narrowed[100];
         } out[2] = {0};
         for (size_t i = 0; i < COUNT_OF(input); i++)
             levels[i % 16] = (float)(input[i] = (uint16_t)next_random(&random)) / 7;
@@ -214,6 +237,8 @@ static void vector_kernels_match_the_portable_ones(void **state)
             sets[k]->affine((uint8_t *)input, count, count % 2, -3, 1e-41F, out[k].affine);
             sets[k]->lookup((uint8_t *)input, count, levels, 0.3F, out[k].looked_up);
             sets[k]->widen_bfloat16(input, count, out[k].widened);
+            sets[k]->widen_float16(input, count, out[k].halves);
+            sets[k]->narrow(out[k].widened, count, to_float16, out[k].narrowed);
         }
         assert_memory_equal(&out[0], &out[1], sizeof out[0]);
     }
@@ -248,6 +273,7 @@ int main(void)
         cmocka_unit_test(paged_invariants),
         cmocka_unit_test(small_floats_come_from_their_bit_fields),
         cmocka_unit_test(rounding_is_to_even),
+        cmocka_unit_test(casts_of_many_round_as_those_of_one),
         cmocka_unit_test(vector_kernels_match_the_portable_ones),
         cmocka_unit_test(gguf_blocks_decode_alike_on_any_processor),
     };

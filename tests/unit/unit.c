@@ -111,7 +111,8 @@ int write_again(struct volume *volume, bool as_stream, struct bytes *out, struct
     AUTO_MERGER struct merger merger = {0};
     AUTO(volume_close) struct volume *named = NULL;
     AUTO(close) int fd = memfd_create("written", MFD_CLOEXEC);
-    TRY(merger_begin(&merger, as_stream, (struct witness){0}, err));
+    TRY(merger_begin(&merger, as_stream ? TARGET_STREAM : TARGET_CONTAINER, (struct witness){0},
+                     err));
     TRY(merger_add(&merger, volume, err));
     TRY(merger_finish(&merger, &named, err));
     TRY(volume_write(named, &(struct write_options){.stream = as_stream}, fd, err));
