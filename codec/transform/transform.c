@@ -77,16 +77,18 @@ static int recode(struct work *w, const struct plan *plan, uint32_t index, struc
     }
 
     bool casts = w->recipe.type && (plan->own != plan->wanted || is_quantized(d));
-    bool quantizes = plan->scheme && !has_indices(d) && quantizer_suits(plan->scheme, d);
-    if (has_indices(d) && (plan->scheme || is_quantized(d)))
+    /* A quantized member is rounded to its head's type, and so cannot stay as that changes. */
+    bool keeps_indices = has_indices(d) && !(casts && is_quantized(d) && index != plan->item);
+    bool quantizes = plan->scheme && !keeps_indices && quantizer_suits(plan->scheme, d);
+    if (keeps_indices && (plan->scheme || is_quantized(d)))
         remark(w, plan, LEFT_SPARSE);
     else if (plan->scheme && !quantizes)
         remark(w, plan, LEFT_NO_BLOCKS);
-    if (!quantizes && (!casts || (has_indices(d) && is_quantized(d))))
+    if (!quantizes && (!casts || (keeps_indices && is_quantized(d))))
         return graft_item(&w->graft, index, err);
 
     replace(w, index);
-    if (has_indices(d))
+    if (keeps_indices)
         return make_indexed(&w->maker, plan, item, d, err);
     TRY(find_values(w, plan, index, &values, err));
     return make_dense(&w->maker, plan, values, d, item_name(item), err);
