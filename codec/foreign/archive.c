@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "codec/integrity/members.h"
 #include "codec/readers/table.h"
 
 #define LEFT_OUT_KEY "hurrayfs.left_out"
@@ -88,6 +89,24 @@ static bool has_arrays(const struct zip *zip)
     return !zip->members.size;
 }
 
+/* PyTorch can be told to write no checksums, and then writes 0. */
+static int read_members(struct archive *archive, const struct zip_member *pickle, struct error *err)
+{
+    struct source *file;
+    uint32_t number;
+    TRY(members_new(archive->zip.file, &file, err));
+    TRY(volume_add_layer(archive->builder->volume, file, &number, err));
+    LIST_EACH(struct zip_member, member, &archive->zip.members)
+        member->source = number;
+    TRY(pickle ? checkpoint_read(archive, pickle, err) : npz_read(archive, err));
+    LIST_EACH(const struct zip_member, member, &archive->zip.members) {
+        struct extent place = {member->data.stored.offset, member->data.size};
+        if (member->is_placed && !zip_is_deflated(member) && (member->data.crc || !pickle))
+            TRY(members_add(file, member->name, place, member->data.crc, err));
+    }
+    return 0;
+}
+
 static int archive_read(struct builder *builder, struct span name, struct error *err)
 {
     __attribute__((cleanup(archive_free))) struct archive archive = {
@@ -98,7 +117,7 @@ static int archive_read(struct builder *builder, struct span name, struct error 
     REQUIRE(pickle || has_arrays(&archive.zip), err,
             "this zip is neither a .npz nor a PyTorch checkpoint; unzip it first");
     TRY(zip_locate(&archive.zip, err));
-    TRY(pickle ? checkpoint_read(&archive, pickle, err) : npz_read(&archive, err));
+    TRY(read_members(&archive, pickle, err));
     if (archive.left_out_count)
         TRY(tell_left_out(&archive, err));
     TRY(volume_set_kv(volume, bytes_span(&archive.kv.section), err));

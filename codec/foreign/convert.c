@@ -37,14 +37,24 @@ static int read_numbers(struct source *source, void *out, size_t size, uint64_t 
     return 0;
 }
 
+static int converter_audit(struct source *source, struct extent range, bool *covered,
+                           struct error *err)
+{
+    struct slice input = ((struct converter *)source)->input;
+    (void)range;
+    return source_audit(input.source, (struct extent){input.offset, input.size}, covered, err);
+}
+
 static void converter_close(struct source *source)
 {
     source_close(((struct converter *)source)->input.source);
     free(source);
 }
 
-static const struct source_ops bool_ops = {.read = read_bools, .close = converter_close};
-static const struct source_ops number_ops = {.read = read_numbers, .close = converter_close};
+static const struct source_ops bool_ops = {
+    .read = read_bools, .audit = converter_audit, .close = converter_close};
+static const struct source_ops number_ops = {
+    .read = read_numbers, .audit = converter_audit, .close = converter_close};
 
 static int converter_open(const struct source_ops *ops, uint64_t size, struct slice input,
                           struct conversion how, struct source **out, struct error *err)

@@ -21,13 +21,7 @@ static int read_array(struct archive *archive, struct zip_member *member, struct
 
     TRY(zip_place(archive->builder, archive->name, member, &tensor.source, &tensor.offset, err));
     tensor.offset += size;
-    TRY(foreign_add(archive->builder, name, &tensor, err));
-    if (zip_is_deflated(member))
-        return 0;
-    struct checksum checksum = {{member->data.stored.offset, member->data.size},
-                                .crc = member->data.crc};
-    LIST_ADD(&archive->builder->volume->checksums, checksum);
-    return bytes_check(&archive->builder->volume->checksums, err);
+    return foreign_add(archive->builder, name, &tensor, err);
 }
 
 int npz_read(struct archive *archive, struct error *err)

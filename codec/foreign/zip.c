@@ -174,7 +174,7 @@ int zip_append(const struct zip_member *member, uint64_t size, struct bytes *out
 int zip_place(struct builder *builder, struct span file_name, struct zip_member *member,
               uint32_t *source, uint64_t *offset, struct error *err)
 {
-    if (zip_is_deflated(member) && !member->source) {
+    if (zip_is_deflated(member) && !member->is_placed) {
         AUTO_BYTES struct bytes label = {0};
         struct source *inflated;
         bytes_printf(&label, "%.*s in %.*s", SPAN_FORMAT(member->name), SPAN_FORMAT(file_name));
@@ -183,7 +183,8 @@ int zip_place(struct builder *builder, struct span file_name, struct zip_member 
                           builder->cache, &inflated, err));
         TRY(volume_add_source(builder->volume, inflated, &member->source, err));
     }
+    member->is_placed = true;
     *source = member->source;
-    *offset = member->source ? 0 : member->data.stored.offset;
+    *offset = zip_is_deflated(member) ? 0 : member->data.stored.offset;
     return 0;
 }

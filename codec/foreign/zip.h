@@ -9,7 +9,8 @@ struct zip_member {
     struct span name;
     struct deflated data; /* It starts at the local header until zip_locate(). */
     uint16_t flags, method;
-    uint32_t source; /* The number of its inflated bytes in the volume, or 0. */
+    uint32_t source; /* The number in the volume of its source, once it has one. */
+    bool is_placed;
 };
 
 struct zip {

@@ -56,6 +56,22 @@ int sums_record_find(struct span section, struct framing file, struct sums_recor
     return 0;
 }
 
+void sums_record_leave_out(struct span section, struct bytes *out)
+{
+    struct kv_entry entry;
+    uint32_t count = 0;
+    bytes_number(out, 0, 4);
+    for (struct cursor entries = kv_begin(section); kv_next(&entries, &entry);) {
+        if (span_is(entry.key, SUMS_KEY))
+            continue;
+        bytes_counted(out, entry.key, 2);
+        bytes_put(out, entry.encoded);
+        count++;
+    }
+    if (!out->failed)
+        store_le(out->data, count, 4);
+}
+
 int sums_record_next(struct sums_record *record, struct span descriptor, struct block_sums *out,
                      struct error *err)
 {
@@ -82,23 +98,6 @@ static uint64_t blocks_of(const struct item *item, unsigned block_bits)
     return blocks;
 }
 
-/* Leaves out a record that came with the volume. */
-static void copy_entries(struct span from, struct bytes *section)
-{
-    struct kv_entry entry;
-    uint32_t count = 1;
-    bytes_number(section, 0, 4);
-    for (struct cursor entries = kv_begin(from); kv_next(&entries, &entry);) {
-        if (span_is(entry.key, SUMS_KEY))
-            continue;
-        bytes_counted(section, entry.key, 2);
-        bytes_put(section, entry.encoded);
-        count++;
-    }
-    if (!section->failed)
-        store_le(section->data, count, 4);
-}
-
 int sums_draft_begin(struct sums_draft *draft, const struct volume *volume, struct error *err)
 {
     struct bytes *section = &draft->section;
@@ -113,7 +112,7 @@ int sums_draft_begin(struct sums_draft *draft, const struct volume *volume, stru
             size_add(size, SUM_SIZE + 4 +
                                SUM_SIZE * blocks_of(volume_item(volume, index), draft->block_bits));
 
-    copy_entries(volume->kv, section);
+    sums_record_leave_out(volume->kv, section);
     bytes_counted(section, span_of(SUMS_KEY), 2);
     bytes_number(section, KV_BYTES, 1);
     bytes_number(section, size, 4);
@@ -126,6 +125,7 @@ int sums_draft_begin(struct sums_draft *draft, const struct volume *volume, stru
     bytes_number(section, draft->block_bits, 1);
     bytes_fill(section, 0, ITEMS_AT - TRAILER_AT);
     TRY(bytes_check(section, err));
+    store_le(section->data, load_le(section->data, 4) + 1, 4);
     return summer_new(draft->block_bits, section, &draft->summer, err);
 }
 

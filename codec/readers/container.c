@@ -2,6 +2,8 @@
 
 #include "codec/base/parallel.h"
 #include "codec/base/sort.h"
+#include "codec/integrity/checked.h"
+#include "codec/integrity/record.h"
 #include "codec/readers/table.h"
 #include "codec/volume/fold.h"
 
@@ -19,6 +21,12 @@ struct container {
     struct bytes index;
     struct pair *order; /* Descriptor offset, and the entry's place in `index`. */
     size_t count;
+    uint8_t header[CONTAINER_HEADER_SIZE], trailer[CONTAINER_TRAILER_SIZE];
+    struct extent latest; /* The descriptor that was looked at last. */
+    struct bytes kv;
+    struct sums_record sums; /* It points into `kv`. */
+    struct source *checked;  /* Or NULL. */
+    uint32_t data_source;    /* The number of the source that its items get. */
 };
 
 struct entry {
@@ -54,11 +62,10 @@ static int expect(struct container *c, bool rule, const char *breach, struct err
 
 static int read_header(struct container *c, struct error *err)
 {
-    uint8_t header[CONTAINER_HEADER_SIZE];
     REQUIRE(c->source->size >= CONTAINER_HEADER_SIZE + CONTAINER_TRAILER_SIZE, err,
             "the container is cut short: it has no room for a header and a trailer");
-    TRY(source_read(c->source, header, sizeof header, 0, err));
-    struct cursor in = {span_at(header, sizeof header), false};
+    TRY(source_read(c->source, c->header, sizeof c->header, 0, err));
+    struct cursor in = {span_at(c->header, sizeof c->header), false};
     cursor_take(&in, 8);
     uint64_t major = cursor_number(&in, 1);
     REQUIRE(major == 1, err, "container version %" PRIu64 " is not supported (only 1 is)", major);
@@ -93,10 +100,23 @@ static int check_section(const struct container *c, const char *name, struct ext
     return 0;
 }
 
+/* Our checksums are left out: they are large, and say nothing of any other file. */
+static int take_kv(struct container *c, struct error *err)
+{
+    struct framing file = {span_at(c->header, sizeof c->header),
+                           span_at(c->trailer, sizeof c->trailer)};
+    AUTO_BYTES struct bytes rest = {0};
+    if (sums_record_find(bytes_span(&c->kv), file, &c->sums, err) != 0)
+        TRY(builder_tolerate(c->builder, err));
+    sums_record_leave_out(bytes_span(&c->kv), &rest);
+    TRY(bytes_check(&rest, err));
+    bool had_no_other = c->sums.holds && load_le(rest.data, 4) == 0;
+    return had_no_other ? 0 : volume_set_kv(c->builder->volume, bytes_span(&rest), err);
+}
+
 /* The trailer decides whether there is one: the reference writer never sets the flag. */
 static int read_kv(struct container *c, struct extent kv, struct extent index, struct error *err)
 {
-    struct volume *volume = c->builder->volume;
     if (!kv.offset && !kv.size)
         return expect(c, !(c->flags & CONTAINER_HAS_KV),
                       "the header announces a KV section, but there is none", err);
@@ -105,14 +125,9 @@ static int read_kv(struct container *c, struct extent kv, struct extent index, s
             "the KV section overlaps the index");
     c->region_end = min_u64(c->region_end, kv.offset);
 
-    uint8_t *section = arena_take(&volume->arena, kv.size);
-    if (!section)
-        return fail_memory(err);
-    TRY(source_read(c->source, section, kv.size, kv.offset, err));
-    TRY(kv_validate(span_at(section, kv.size), err));
-    LOCK(&volume->mutex);
-    volume->kv = span_at(section, kv.size);
-    return 0;
+    TRY(source_append(c->source, kv.size, kv.offset, &c->kv, err));
+    TRY(kv_validate(bytes_span(&c->kv), err));
+    return take_kv(c, err);
 }
 
 /* The trailer of containers that were joined, as by cat, describes the last one alone. Its sections
@@ -132,11 +147,11 @@ static int check_not_joined(const struct container *c, uint64_t sections_end, st
 
 static int read_sections(struct container *c, struct error *err)
 {
-    uint8_t trailer[CONTAINER_TRAILER_SIZE];
     struct extent index;
     struct extent kv;
-    TRY(source_read(c->source, trailer, sizeof trailer, c->source->size - sizeof trailer, err));
-    struct cursor in = {span_at(trailer, sizeof trailer), false};
+    TRY(source_read(c->source, c->trailer, sizeof c->trailer, c->source->size - sizeof c->trailer,
+                    err));
+    struct cursor in = {span_at(c->trailer, sizeof c->trailer), false};
     index.offset = cursor_number(&in, 8);
     index.size = cursor_number(&in, 8);
     kv.offset = cursor_number(&in, 8);
@@ -148,6 +163,7 @@ static int read_sections(struct container *c, struct error *err)
     TRY(expect(c, zeros || c->minor, "a reserved byte of the trailer is not zero", err));
 
     TRY(check_section(c, "index", index, MAX_INDEX_SIZE, err));
+    c->region_end = index.offset;
     TRY(check_not_joined(c, max_u64(index.offset + index.size, size_add(kv.offset, kv.size)), err));
     TRY(source_append(c->source, index.size, index.offset, &c->index, err));
     if (c->flags & CONTAINER_HAS_CRC)
@@ -155,7 +171,6 @@ static int read_sections(struct container *c, struct error *err)
                    "the index does not match its CRC-32C: the file is damaged", err));
     else
         TRY(expect(c, crc == 0, "the trailer has a CRC that the header does not announce", err));
-    c->region_end = index.offset;
     return read_kv(c, kv, index, err) ? builder_tolerate(c->builder, err) : 0;
 }
 
@@ -222,18 +237,29 @@ static int place_item(struct container *c, const struct entry *entry, struct spa
     return 0;
 }
 
+static int blame(const struct entry *entry, struct error *err)
+{
+    return fail_within(err, "at byte %" PRIu64 ": item %.*s", entry->descriptor_offset,
+                       SPAN_FORMAT(entry->name));
+}
+
 static int add_item(struct container *c, const struct entry *entry, struct span descriptor,
                     struct error *err)
 {
-    if (place_item(c, entry, descriptor, err) != 0) {
-        error_prefix(err, "at byte %" PRIu64 ": item %.*s", entry->descriptor_offset,
-                     SPAN_FORMAT(entry->name));
+    struct block_sums sums = {0};
+    uint32_t index = c->builder->count;
+    c->latest = (struct extent){entry->descriptor_offset, entry->descriptor_size};
+    if ((c->sums.holds && sums_record_next(&c->sums, descriptor, &sums, err) != 0) ||
+        place_item(c, entry, descriptor, err) != 0) {
+        blame(entry, err);
         return builder_skip(c->builder, err);
     }
-    struct new_item item = {descriptor, entry->name, entry->data_offset, c->alignment_bits,
-                            .decoded = true};
-    return builder_add(c->builder, &item, err)
-               ? fail_within(err, "at byte %" PRIu64, entry->descriptor_offset)
+    struct new_item item = {descriptor,        entry->name,    entry->data_offset,
+                            c->alignment_bits, c->data_source, .decoded = true};
+    if (builder_add(c->builder, &item, err) != 0)
+        return fail_within(err, "at byte %" PRIu64, entry->descriptor_offset);
+    return c->checked && checked_add(c->checked, volume_item(c->builder->volume, index), sums, err)
+               ? blame(entry, err)
                : 0;
 }
 
@@ -305,11 +331,31 @@ static int read_folded(struct container *c, struct batch *batch, struct error *e
     AUTO(builder_free) struct builder *own = NULL;
     struct builder *builder = c->builder;
     TRY(builder_new_volume(builder->rules, &folded, &own, err));
-    folded->source = source_share(c->source);
+    folded->source = source_share(volume_source(builder->volume, c->data_source));
     folded->kv = builder->volume->kv;
     c->builder = own;
+    c->data_source = 0;
     TRY(read_items(c, batch, err));
     return volume_unfold(folded, builder, err);
+}
+
+static int begin_checking(struct container *c, struct span name, struct error *err)
+{
+    if (!c->sums.holds)
+        return 0;
+    TRY(checked_new(c->source, name.size ? name : span_of("the container"), &c->checked, err));
+    return volume_add_layer(c->builder->volume, c->checked, &c->data_source, err);
+}
+
+/* What was read may have been damaged on its way, and must not spoil the next attempt. */
+static void forget_structure(const struct container *c)
+{
+    uint64_t size = c->source->size;
+    uint64_t tail = c->region_end ? c->region_end : size - min_u64(size, CONTAINER_TRAILER_SIZE);
+    if (!source_forget(c->source, (struct extent){0, 1}))
+        return;
+    source_forget(c->source, (struct extent){tail, size - tail});
+    source_forget(c->source, c->latest);
 }
 
 static int container_read(struct builder *builder, struct span name, struct error *err)
@@ -317,11 +363,14 @@ static int container_read(struct builder *builder, struct span name, struct erro
     struct volume *volume = builder->volume;
     struct container c = {.builder = builder, .source = volume->source};
     struct batch batch = {.source = volume->source};
-    (void)name;
     bool failed = read_header(&c, err) || read_sections(&c, err) || sort_entries(&c, err) ||
+                  begin_checking(&c, name, err) ||
                   (is_folded(volume->kv) ? read_folded : read_items)(&c, &batch, err);
+    if (failed && err->code == EBADMSG)
+        forget_structure(&c);
     bytes_free(&batch.bytes);
     bytes_free(&c.index);
+    bytes_free(&c.kv);
     free(c.order);
     LOCK(&volume->mutex);
     volume->container_minor = c.minor;

@@ -2,12 +2,19 @@
 
 #include "codec/volume/volume.h"
 
+/* Of the tensors and kept files that have data. */
+struct verified {
+    uint64_t tensors, files;
+    uint64_t unchecked_tensors, unchecked_files; /* These have no checksums. */
+};
+
 struct verification {
-    /* Also read every byte, which finds bad frames, bad sectors and lost objects. */
+    /* Also read every byte, and check every checksum that there is. */
     bool read_everything;
     /* Told of each faulty item. If NULL, the first fault ends the check. */
     void (*report)(void *context, const struct error *fault);
     void *context;
+    struct verified *counts; /* Optional: gains what `read_everything` has read. */
 };
 
 /* Checks the buffer contents of every item. */

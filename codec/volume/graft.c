@@ -9,12 +9,7 @@ static int pass_on_sources(struct graft *graft, struct error *err)
         bool wanted = source && (number || source != to->source);
         TRY(volume_add_source(to, wanted ? source_share(source) : NULL, &added, err));
     }
-    LIST_EACH(const struct checksum, checksum, &graft->from->checksums) {
-        struct checksum copy = {checksum->range, graft_source(graft, checksum->source),
-                                checksum->crc};
-        LIST_ADD(&to->checksums, copy);
-    }
-    return bytes_check(&to->checksums, err);
+    return 0;
 }
 
 static int keep_alive(struct volume *to, struct volume *lender, struct error *err)

@@ -44,7 +44,6 @@ void volume_close(struct volume *volume)
     bytes_free(&volume->origins);
     bytes_free(&volume->kept);
     bytes_free(&volume->parts);
-    bytes_free(&volume->checksums);
     free(volume->damage);
     table_free(&volume->names);
     arena_free(&volume->arena);
@@ -60,6 +59,17 @@ int volume_add_source(struct volume *volume, struct source *source, uint32_t *nu
     if (volume->more_sources.failed)
         source_close(source);
     return bytes_check(&volume->more_sources, err);
+}
+
+int volume_add_layer(struct volume *volume, struct source *layer, uint32_t *number,
+                     struct error *err)
+{
+    if (volume->feed)
+        return volume_add_source(volume, layer, number, err);
+    source_close(volume->source);
+    volume->source = layer;
+    *number = 0;
+    return 0;
 }
 
 uint32_t volume_source_count(const struct volume *volume)
@@ -81,6 +91,16 @@ int volume_check(const struct volume *volume, struct error *err)
     for (uint32_t number = 0; number < volume_source_count(volume); number++)
         if (volume_source(volume, number))
             TRY(source_check(volume_source(volume, number), err));
+    return 0;
+}
+
+int volume_audit(const struct volume *volume, struct error *err)
+{
+    for (uint32_t number = 0; number < volume_source_count(volume); number++) {
+        struct source *source = volume_source(volume, number);
+        if (source)
+            TRY(source_audit(source, (struct extent){0, source->size}, &(bool){0}, err));
+    }
     return 0;
 }
 
@@ -287,6 +307,11 @@ int volume_blame(const struct volume *volume, uint32_t index, struct error *err)
     AUTO_BYTES struct bytes key = {0};
     char printable[200];
     volume_key(volume, index, &key);
+    /* A checksum knows its item by name, which is less than the key if that lies in a folder. */
+    struct span rest = span_of(err->text);
+    text_printable(printable, sizeof printable, item_name(volume_item(volume, index)));
+    if (span_skip(&rest, "item ") && span_skip(&rest, printable) && span_skip(&rest, ": "))
+        memmove(err->text, rest.data, rest.size + 1);
     text_printable(printable, sizeof printable, bytes_span(&key));
     return fail_within(err, "item %s", printable);
 }

@@ -59,12 +59,6 @@ struct feed {
     struct window *window;        /* Or NULL. It has the items instead; see readers/window.h. */
 };
 
-/* What a file says that a range of it adds up to. Only `verify` reads it all to see. */
-struct checksum {
-    struct extent range;
-    uint32_t source, crc; /* The source's number, and a CRC-32 as in a zip. */
-};
-
 /* Items lie in chunks that double in size at first, as there may be thousands of small volumes. */
 enum { FIRST_CHUNK_BITS = 2, LAST_CHUNK_BITS = 18 };
 enum { ITEM_CHUNKS = LAST_CHUNK_BITS - FIRST_CHUNK_BITS + (MAX_ITEMS >> LAST_CHUNK_BITS) };
@@ -95,8 +89,7 @@ struct volume {
     bool was_folder;           /* Its kept files are all of one. */
     struct bytes kept, parts;  /* See kept.h. */
 
-    struct bytes checksums; /* struct checksum. */
-    struct bytes links;     /* struct link *; see links.h. */
+    struct bytes links;   /* struct link *; see links.h. */
     struct bytes origins; /* int: O_PATH descriptors of the local files behind it, if asked for. */
     struct bytes lenders; /* struct volume *, which some of its sources cannot do without. */
 
@@ -115,10 +108,16 @@ DEFINE_AUTO(volume_close)
 /* Takes over `source`, also on failure. It may be NULL. */
 int volume_add_source(struct volume *volume, struct source *source, uint32_t *number,
                       struct error *err);
+/* For a reader: takes over a source that adds checks to number 0, also on failure. It takes the
+ * place of that one, unless the volume is live and so in use already. */
+int volume_add_layer(struct volume *volume, struct source *layer, uint32_t *number,
+                     struct error *err);
 uint32_t volume_source_count(const struct volume *volume);
 struct source *volume_source(const struct volume *volume, uint32_t number);
 /* Fails if any of its sources has changed. */
 int volume_check(const struct volume *volume, struct error *err);
+/* Fails if any of its sources fails a source_audit(). */
+int volume_audit(const struct volume *volume, struct error *err);
 /* Whether it still shows the local file or model that has this stamp now. */
 bool volume_is_current(const struct volume *volume, struct stamp now);
 /* Notes that it shows this open file, which stays the caller's. Does nothing for -1. */

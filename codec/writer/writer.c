@@ -2,6 +2,7 @@
 
 #include "codec/base/output.h"
 #include "codec/base/progress.h"
+#include "codec/integrity/record.h"
 #include "codec/readers/container.h"
 #include "codec/volume/fold.h"
 
@@ -12,7 +13,10 @@ struct writer {
     uint64_t offset;
     uint64_t data_alignment, descriptor_alignment; /* Both 1 in a stream. */
     struct bytes *index;                           /* NULL in a stream. */
+    struct sums_draft *sums; /* NULL if there are none, or it only measures. */
 };
+
+static const uint8_t zeros[CONTAINER_MIN_ALIGNMENT];
 
 static int put(struct writer *w, struct span data, struct error *err)
 {
@@ -20,15 +24,8 @@ static int put(struct writer *w, struct span data, struct error *err)
     return w->sink ? w->sink->write(w->sink, data, err) : 0;
 }
 
-static int put_built(struct writer *w, const struct bytes *data, struct error *err)
-{
-    TRY(bytes_check(data, err));
-    return put(w, bytes_span(data), err);
-}
-
 static int pad(struct writer *w, uint64_t alignment, struct error *err)
 {
-    static const uint8_t zeros[CONTAINER_MIN_ALIGNMENT];
     return put(w, span_at(zeros, round_up(w->offset, alignment) - w->offset), err);
 }
 
@@ -41,6 +38,8 @@ static int take_data(void *context, struct span piece, struct error *err)
 {
     struct writer *w = context;
     progress_add(w->progress, piece.size);
+    if (w->sums)
+        summer_add(w->sums->summer, piece);
     return put(w, piece, err);
 }
 
@@ -61,8 +60,12 @@ static int put_slice(struct writer *w, struct slice slice, struct error *err)
         w->offset += slice.size;
         return 0;
     }
-    return source_pour(slice.source, slice.size, slice.offset,
-                       &(struct consumer){take_data, take_file, w}, err);
+    /* Checksums are of the very bytes that are written, so then all must pass through memory. */
+    TRY(source_pour(slice.source, slice.size, slice.offset,
+                    &(struct consumer){take_data, w->sums ? NULL : take_file, w}, err));
+    if (w->sums)
+        summer_end_buffer(w->sums->summer);
+    return 0;
 }
 
 static void add_index_entry(struct bytes *index, const struct item *item,
@@ -82,6 +85,8 @@ static int put_item(struct writer *w, const struct item *item, struct error *err
 {
     uint64_t descriptor_offset = w->offset;
     TRY(interrupt_check(err));
+    if (w->sums)
+        sums_draft_add_item(w->sums, item);
     TRY(put(w, item_descriptor(item), err));
     TRY(pad(w, item->buffer_count ? w->data_alignment : 1, err));
     struct extent data = {w->offset, 0};
@@ -105,48 +110,62 @@ static int put_items(struct writer *w, struct error *err)
     return 0;
 }
 
-static int put_header(struct writer *w, struct error *err)
+static void make_header(const struct writer *w, bool has_kv, struct bytes *header)
 {
-    AUTO_BYTES struct bytes header = {0};
-    bytes_put(&header, span_of(CONTAINER_MAGIC));
-    bytes_number(&header, 1, 4); /* Version 1.0, and two reserved bytes. */
-    bytes_number(&header, CONTAINER_HAS_CRC | (w->volume->kv.size ? CONTAINER_HAS_KV : 0), 4);
-    bytes_number(&header, w->data_alignment, 4);
-    bytes_number(&header, CONTAINER_HEADER_SIZE, 8);
-    bytes_number(&header, w->volume->count, 8);
-    bytes_fill(&header, 0, CONTAINER_HEADER_SIZE - header.size);
-    return put_built(w, &header, err);
+    bytes_put(header, span_of(CONTAINER_MAGIC));
+    bytes_number(header, 1, 4); /* Version 1.0, and two reserved bytes. */
+    bytes_number(header, CONTAINER_HAS_CRC | (has_kv ? CONTAINER_HAS_KV : 0), 4);
+    bytes_number(header, w->data_alignment, 4);
+    bytes_number(header, CONTAINER_HEADER_SIZE, 8);
+    bytes_number(header, w->volume->count, 8);
+    bytes_fill(header, 0, CONTAINER_HEADER_SIZE - header->size);
 }
 
-static int put_footer(struct writer *w, struct error *err)
+static void make_trailer(const struct writer *w, uint64_t index_offset, uint64_t kv_size,
+                         struct bytes *trailer)
+{
+    bytes_number(trailer, index_offset, 8);
+    bytes_number(trailer, w->index->size, 8);
+    bytes_number(trailer, kv_size ? w->offset : 0, 8);
+    bytes_number(trailer, kv_size, 4);
+    bytes_number(trailer, crc32c(0, bytes_span(w->index)), 4);
+    bytes_number(trailer, 0, 4);
+    bytes_put(trailer, span_of(DESCRIPTOR_MAGIC));
+}
+
+static int put_footer(struct writer *w, struct span header, uint64_t kv_size, size_t gap,
+                      struct error *err)
 {
     AUTO_BYTES struct bytes trailer = {0};
-    struct extent kv = {0};
-    if (w->volume->kv.size) {
-        kv = (struct extent){w->offset, w->volume->kv.size};
-        TRY(put(w, w->volume->kv, err));
-        TRY(pad(w, DESCRIPTOR_ALIGNMENT, err));
-    }
-    bytes_number(&trailer, w->offset, 8);
-    bytes_number(&trailer, w->index->size, 8);
-    bytes_number(&trailer, kv.offset, 8);
-    bytes_number(&trailer, kv.size, 4);
-    bytes_number(&trailer, crc32c(0, bytes_span(w->index)), 4);
-    bytes_number(&trailer, 0, 4);
-    bytes_put(&trailer, span_of(DESCRIPTOR_MAGIC));
+    uint64_t index_offset = round_up(w->offset + kv_size, DESCRIPTOR_ALIGNMENT) + gap;
+    uint64_t kv_end = w->offset + kv_size;
+    TRY(bytes_check(w->index, err));
     REQUIRE(w->index->size <= MAX_INDEX_SIZE, err, "the index would be over the limit of 1 GiB");
-    TRY(put_built(w, w->index, err));
-    return put_built(w, &trailer, err);
+    make_trailer(w, index_offset, kv_size, &trailer);
+    TRY(bytes_check(&trailer, err));
+    if (w->sums)
+        TRY(sums_draft_finish(w->sums, (struct framing){header, bytes_span(&trailer)}, err));
+    TRY(put(w, w->sums ? bytes_span(&w->sums->section) : w->volume->kv, err));
+    w->offset = kv_end; /* In measuring, that had no checksums. */
+    TRY(put(w, span_at(zeros, index_offset - kv_end), err));
+    TRY(put(w, bytes_span(w->index), err));
+    return put(w, bytes_span(&trailer), err);
 }
 
-static int put_container(struct writer *w, struct error *err)
+/* `sums` has been begun, or is NULL. */
+static int put_container(struct writer *w, struct sums_draft *sums, struct error *err)
 {
+    AUTO_BYTES struct bytes header = {0};
+    uint64_t kv_size = sums ? sums->size : w->volume->kv.size;
     w->data_alignment = CONTAINER_MIN_ALIGNMENT;
     w->descriptor_alignment = DESCRIPTOR_ALIGNMENT;
+    w->sums = w->sink ? sums : NULL;
     bytes_number(w->index, w->volume->count, 8);
-    TRY(put_header(w, err));
+    make_header(w, kv_size, &header);
+    TRY(bytes_check(&header, err));
+    TRY(put(w, bytes_span(&header), err));
     TRY(put_items(w, err));
-    return put_footer(w, err);
+    return put_footer(w, bytes_span(&header), kv_size, sums ? SUMS_GAP : 0, err);
 }
 
 /* No less than the volume takes without compression. An item's index entry fits in one padding. */
@@ -167,21 +186,26 @@ int volume_write_to(struct volume *volume, const struct write_options *options, 
     AUTO(sink_free) struct sink *compressor = NULL;
     AUTO_BYTES struct bytes index = {0};
     AUTO(volume_close) struct volume *folded = NULL;
+    AUTO_SUMS_DRAFT struct sums_draft sums = {0};
+    bool has_sums = !options->stream && !options->no_checksums;
+    TRY(volume_audit(volume, err));
     if (!options->stream) {
         TRY(volume_fold(volume, &folded, err));
         volume = folded;
     }
+    if (has_sums)
+        TRY(sums_draft_begin(&sums, volume, err));
     AUTO_PROGRESS struct progress progress =
         progress_begin(options->verb, volume_totals(volume, 0, volume->count).data_size);
     if (sink->expect)
-        sink->expect(sink, size_bound(volume));
+        sink->expect(sink, size_add(size_bound(volume), sums.size));
     if (options->zstd_level) {
         TRY(zstd_sink_new(sink, options->zstd_level, &compressor, err));
         sink = compressor;
     }
 
-    struct writer w = {volume, sink, &progress, 0, 1, 1, options->stream ? NULL : &index};
-    TRY(options->stream ? put_items(&w, err) : put_container(&w, err));
+    struct writer w = {volume, sink, &progress, 0, 1, 1, options->stream ? NULL : &index, NULL};
+    TRY(options->stream ? put_items(&w, err) : put_container(&w, has_sums ? &sums : NULL, err));
     return sink->finish(sink, err);
 }
 
@@ -209,9 +233,11 @@ int volume_measure(struct volume *volume, uint64_t *size, struct error *err)
 {
     AUTO_BYTES struct bytes index = {0};
     AUTO(volume_close) struct volume *folded = NULL;
+    AUTO_SUMS_DRAFT struct sums_draft sums = {0};
     TRY(volume_fold(volume, &folded, err));
+    TRY(sums_draft_begin(&sums, folded, err));
     struct writer w = {.volume = folded, .index = &index};
-    TRY(put_container(&w, err));
+    TRY(put_container(&w, &sums, err));
     *size = w.offset;
     return 0;
 }

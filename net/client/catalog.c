@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "codec/cache/cached.h"
+#include "codec/integrity/checked.h"
 #include "codec/volume/kept.h"
 #include "codec/volume/kv.h"
 #include "net/client/ranges.h"
@@ -140,6 +141,26 @@ static int add_about(struct volume *volume, struct cursor in, struct error *err)
     return in.rest.size ? add_kv(volume, in.rest, err) : 0;
 }
 
+/* The volume has no source until the catalog has been read, unless it is this one. */
+static int add_checks(struct catalog *catalog, uint64_t type, struct cursor in, struct error *err)
+{
+    struct volume *volume = catalog->builder->volume;
+    if (!volume->source)
+        TRY(checked_new(catalog->source, span_of(""), &volume->source, err));
+    if (type == RECORD_VOUCHED) {
+        checked_vouch(volume->source);
+        return 0;
+    }
+    uint64_t index = cursor_number(&in, 4);
+    unsigned block_bits = (unsigned)cursor_number(&in, 1);
+    REQUIRE(!in.overrun, err, "a record of checksums is malformed");
+    REQUIRE(index < catalog->builder->count, err, "there are checksums for no item");
+    return checked_add(volume->source, volume_item(volume, (uint32_t)index),
+                       (struct block_sums){block_bits, in.rest}, err)
+               ? volume_blame(volume, (uint32_t)index, err)
+               : 0;
+}
+
 struct record {
     uint64_t type;
     struct span content;
@@ -207,6 +228,8 @@ static int add_record(struct catalog *catalog, struct record record, struct curs
         error_set(err, EBADMSG, "the server cannot read %.*s", SPAN_FORMAT(record.content));
         return pass_over(&catalog->options->witness, err);
     }
+    if ((type == RECORD_SUMS || type == RECORD_VOUCHED) && catalog->builder)
+        return add_checks(catalog, type, in, err);
     if (!type || type > RECORD_ATTACHMENT)
         return 0; /* It was about the whole catalog, or is from a newer server. */
     REQUIRE(LIST_COUNT(struct step, &catalog->steps) < MAX_STEPS, err,

@@ -1,8 +1,10 @@
 #include <fcntl.h>
 
 #include "codec/base/output.h"
+#include "codec/integrity/checked.h"
 #include "codec/readers/open.h"
 #include "codec/values/values.h"
+#include "codec/values/verify.h"
 #include "codec/writer/writer.h"
 #include "net/client/download.h"
 #include "net/client/store.h"
@@ -94,6 +96,8 @@ int peer_get(struct peer *peer, struct request request, const char *path, struct
     TRY(fetch(peer, &download, err));
     TRY(volume_open_fd(fcntl(download.fd, F_DUPFD_CLOEXEC, 0), span_of(""),
                        &(struct open_options){0}, &item, err));
+    if (source_is_checked(item->source))
+        TRY(volume_verify(item, &(struct verification){.read_everything = true}, err));
     if (download.sharded)
         TRY(write_joined(item, output.fd, err));
     else if (scratch >= 0)

@@ -7,11 +7,11 @@
 
 #define LISTING_PATIENCE_MS 600000 /* With a server that shows meanwhile that it is alive. */
 
-static int start_volume(const struct catalog *catalog, struct volume **volume,
-                        struct builder **builder, struct error *err)
+static int start_volume(const struct catalog *catalog, struct source *source,
+                        struct volume **volume, struct builder **builder, struct error *err)
 {
     TRY(builder_new_volume(catalog->options->rules, volume, builder, err));
-    (*volume)->source = source_share(catalog->source);
+    (*volume)->source = source_share(source);
     return 0;
 }
 
@@ -19,12 +19,14 @@ static int complete_volume(const struct catalog *catalog, struct volume *listed,
                            struct volume **out, struct error *err)
 {
     AUTO(builder_free) struct builder *builder = NULL;
-    listed->source = source_share(catalog->source);
+    if (!listed->source)
+        listed->source = source_share(catalog->source);
+    listed->source->size = catalog->source->size; /* That has grown since a layer was put on it. */
     if (!is_folded(listed->kv)) {
         *out = volume_share(listed);
         return 0;
     }
-    TRY(start_volume(catalog, out, &builder, err));
+    TRY(start_volume(catalog, listed->source, out, &builder, err));
     (*out)->format = listed->format;
     TRY(volume_set_kv(*out, listed->kv, err));
     return volume_unfold(listed, builder, err);
@@ -64,7 +66,7 @@ static int join_members(const struct catalog *catalog, const struct bytes *membe
         *out = volume_share(first->volume);
         return 0;
     }
-    TRY(start_volume(catalog, out, &builder, err));
+    TRY(start_volume(catalog, catalog->source, out, &builder, err));
     (*out)->format = FORMAT_DIRECTORY;
     LIST_EACH(const struct step, member, members)
         TRY(add_member(builder, member, err));

@@ -40,12 +40,24 @@ static int send_item(struct connection *c, void *context, struct error *err)
     return 0;
 }
 
+static int audit_item(const struct volume *volume, uint32_t first, struct error *err)
+{
+    for (uint32_t index = first; index < volume_item(volume, first)->end; index++)
+        for (unsigned i = 0; i < volume_item(volume, index)->buffer_count; i++) {
+            struct slice data = volume_buffer(volume, volume_item(volume, index), i);
+            TRY(source_audit(data.source, (struct extent){data.offset, data.size}, &(bool){0},
+                             err));
+        }
+    return 0;
+}
+
 int peer_put_item(struct peer *peer, struct span name, const struct volume *volume, uint32_t index,
                   struct error *err)
 {
     AUTO_BYTES struct bytes key = {0};
     peer_key(peer, name, &key);
     TRY(bytes_check(&key, err));
+    TRY(audit_item(volume, index, err));
     return peer_call(peer, send_item, &(struct upload){bytes_span(&key), volume, index}, err);
 }
 
@@ -112,6 +124,7 @@ int peer_put_container(struct peer *peer, struct span name, struct volume *volum
     TRY(bytes_check(&key, err));
     struct container_sink container = {
         {.write = send_piece, .finish = send_end}, bytes_span(&key), .volume = volume};
+    TRY(volume_audit(volume, err)); /* Now, or the server would be kept waiting for it. */
     TRY(volume_measure(volume, &container.size, err));
     return peer_call(peer, send_container, &container, err);
 }

@@ -1,5 +1,6 @@
 #include "net/server/offer.h"
 
+#include "codec/integrity/checked.h"
 #include "codec/volume/fold.h"
 #include "codec/volume/kept.h"
 #include "net/wire/conventions.h"
@@ -97,6 +98,28 @@ static int put_ending(const struct volume *volume, bool alone, struct bytes *rec
     return bytes_check(&about, err);
 }
 
+static void put_sums(const struct volume *volume, uint32_t index, struct bytes *records)
+{
+    const struct item *item = volume_item(volume, index);
+    AUTO_BYTES struct bytes content = {0};
+    for (unsigned i = 0; i < item->buffer_count; i++) {
+        struct slice buffer = volume_buffer(volume, item, i);
+        struct block_sums sums;
+        if (!buffer.size)
+            continue;
+        if (!checked_find_sums(buffer, &sums))
+            return;
+        if (!content.size) {
+            bytes_number(&content, index, 4);
+            bytes_number(&content, sums.block_bits, 1);
+        }
+        bytes_put(&content, sums.list);
+    }
+    if (content.size)
+        record_put(records, RECORD_SUMS, NULL, bytes_span(&content));
+    records->failed |= content.failed;
+}
+
 int offer_describe(struct offer *offer, struct error *err)
 {
     const struct volume *volume = offer->volume;
@@ -117,11 +140,16 @@ int offer_describe(struct offer *offer, struct error *err)
         struct span name = is_stored_item && index == 0 ? id : item_name(item);
         record_put(&records, RECORD_ITEM, &name, item_descriptor(item));
     }
+    if (source_is_checked(offer->shown->source))
+        record_put(&records, RECORD_VOUCHED, NULL, span_of(""));
     offer->records.items_end = records.size;
     TRY(put_ending(volume, false, &records, err));
     offer->records.first_ending_end = records.size;
     offer->records.hash = hash_span(0, bytes_span(&records));
     TRY(put_ending(volume, true, &records, err));
+    /* In a directory's listing the checksums would outweigh all the rest. */
+    for (uint32_t index = 0; index < volume->count; index++)
+        put_sums(volume, index, &records);
     TRY(bytes_check(&rest, err));
     TRY(bytes_check(&records, err));
     offer->records.bytes = records;

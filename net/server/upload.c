@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "codec/integrity/checked.h"
 #include "codec/readers/open.h"
 #include "codec/values/verify.h"
 #include "codec/volume/kept.h"
@@ -94,7 +95,9 @@ int upload_end_tensor(struct upload *upload, bool *published, struct error *err)
     upload->file->size = upload->size;
     if (!upload->builder)
         TRY(read_container(upload, err));
-    TRY(volume_verify(upload->volume, &(struct verification){0}, err));
+    TRY(volume_verify(
+        upload->volume,
+        &(struct verification){.read_everything = source_is_checked(upload->volume->source)}, err));
     stop_reading(upload);
     return store_draft_publish(&upload->draft, err);
 }

@@ -34,6 +34,8 @@ enum record_type {
     RECORD_HELD,       /* A generation that the server now keeps for this connection. */
     RECORD_LEFT_OUT,   /* Text: a source that cannot be read, and why. */
     RECORD_VERSION,    /* Of the catalog, for CHANGES_KEY. */
+    RECORD_SUMS,       /* u32 item, u8 bits of the block size, the checksums of its blocks. */
+    RECORD_VOUCHED,    /* Empty. The server checks all of the volume's data before it sends it. */
 };
 
 /* A record whose content is a counted string, or nothing if `counted` is NULL, and then the rest.

@@ -9,9 +9,9 @@ static const struct {
     uint32_t wire;
     int code;
 } error_codes[] = {
-    {0x01, EPROTONOSUPPORT}, {0x02, ENOENT},  {0x02, EISDIR},   {0x02, ENOTDIR}, {0x05, ENODEV},
-    {0x06, EPROTO},          {0x06, EBADMSG}, {0x07, EMSGSIZE}, {0x08, EDOM},    {0xF0, ESTALE},
-    {0xF1, EPERM},           {0xF2, EDQUOT},  {0xF2, ENOSPC},   {0xF3, EIO},
+    {0x01, EPROTONOSUPPORT}, {0x02, ENOENT},  {0x02, EISDIR},   {0x02, ENOTDIR},  {0x05, ENODEV},
+    {0x06, EPROTO},          {0x06, EBADMSG}, {0x07, EMSGSIZE}, {0x08, EDOM},     {0xF0, ESTALE},
+    {0xF1, EPERM},           {0xF2, EDQUOT},  {0xF2, ENOSPC},   {0xF4, EDAMAGED}, {0xF3, EIO},
 };
 
 int message_read_header(struct connection *c, struct header *header, struct error *err)

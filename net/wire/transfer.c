@@ -93,20 +93,34 @@ int announce_bytes(struct connection *c, uint32_t type, uint32_t stream, struct 
     return announcement_write(c, type, stream, &d, (struct announcement){.key = key}, err);
 }
 
+/* Sends the start of the range, and cuts the frame to that. Once a frame has begun there is no way
+ * to report an error, so all but a file's own bytes are read before. */
+static int write_frame(struct connection *c, uint32_t stream, struct source *source,
+                       uint64_t offset, struct extent *frame, struct bytes *copy, struct error *err)
+{
+    AUTO_LOAN struct loan loan = {0};
+    TRY(source_check(source, err));
+    TRY(source_lend(source, frame->size, offset, &loan, err));
+    frame->size = loan.size ? loan.size : frame->size;
+    copy->size = 0;
+    if (!loan.size)
+        TRY(source_append(source, frame->size, offset, copy, err));
+    TRY(begin_frame(c, stream, *frame, err));
+    if (loan.size && !loan.data)
+        return connection_write_range(c, source, frame->size, offset, err);
+    return connection_write(c, span_at(loan.data ? loan.data : copy->data, frame->size), err);
+}
+
 int data_write(struct connection *c, uint32_t stream, const struct slice *ranges, size_t count,
                struct error *err)
 {
-    uint64_t sent = 0;
+    AUTO_BYTES struct bytes copy = {0};
+    struct extent frame = {0};
     for (const struct slice *range = ranges; range < ranges + count; range++)
-        for (uint64_t done = 0, size; done < range->size; done += size, sent += size) {
-            size = frame_size(c, range->size - done);
-            /* Once a frame has begun there is no way to report an error, so provoke it before. */
-            AUTO_LOAN struct loan loan = {0};
-            TRY(source_check(range->source, err));
-            TRY(source_lend(range->source, size, range->offset + done, &loan, err));
-            size = loan.size ? loan.size : size;
-            TRY(begin_frame(c, stream, (struct extent){sent, size}, err));
-            TRY(connection_write_range(c, range->source, size, range->offset + done, err));
+        for (uint64_t done = 0; done < range->size;
+             done += frame.size, frame.offset += frame.size) {
+            frame.size = frame_size(c, range->size - done);
+            TRY(write_frame(c, stream, range->source, range->offset + done, &frame, &copy, err));
         }
     return message_write_header(c, (struct header){TENSOR_DATA_END, stream, 0}, err);
 }
