@@ -1,6 +1,7 @@
 """The published reference implementation reads what we write, and we read what it writes."""
 
 import struct
+from unittest import mock
 
 import hurray as reference
 import numpy as np
@@ -144,7 +145,8 @@ def test_it_reads_a_grouped_model_and_its_metadata(save):
     loaded = reference.load("ours")
     wanted = [wire.Tensor("float32", [1], [b"1234"]), wire.Tensor("bool", [3], [b"\5"])]
     assert as_stream(loaded["a"].members) == wire.stream(wanted)
-    assert list(loaded["e"].shape) == [0] and reference.load_kv("ours") == {"format": "pt"}
+    assert list(loaded["e"].shape) == [0]
+    assert reference.load_kv("ours") == {"format": "pt", "hurrayfs:checksums": mock.ANY}
 
 
 def test_it_reads_a_packed_folder():
@@ -158,4 +160,4 @@ def test_it_reads_a_packed_folder():
     assert as_stream([loaded[f"head/{MODEL}/f"]]) == hurray(
         "pack", "-", "--stream", "-o", "-", input=fnuz
     )
-    assert set(reference.load_kv("ours")) == {"format", "hurrayfs:folder"}
+    assert set(reference.load_kv("ours")) == {"format", "hurrayfs:folder", "hurrayfs:checksums"}

@@ -48,7 +48,7 @@ def test_mounting_decodes_no_data_and_a_read_only_its_frames(flags, mount, save,
     hurray("pack", save(wire.stream([big, big])), "--zstd", "-o", "packed", *flags)
     mounted = mount("packed")
     before = mounted.status()["zstd"]
-    assert before["bytes_decoded"] < 10_000
+    assert before["bytes_decoded"] < 13_000  # Descriptors, the index and the checksums.
     assert (
         read_at(mounted / "000001.bin", 7 * MIB - 100, 4096)
         == big.buffers[0][7 * MIB - 100 :][:4096]

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.fuzz import model_seeds
-from tests.support import folders, model, peer, wire
+from tests.support import folders, model, peer, sums, wire
 
 TARGETS = [
     "descriptor",
@@ -110,6 +110,11 @@ def fold_seeds():
     yield tree + file("w.safetensors", 2, (0, 0, 0, 0), (1, 0, 0, 0))
 
 
+def summed_container(item):
+    named = model.named([item])
+    return wire.container(named, {"a": "b", sums.KEY: sums.record(named)}, alignment=8)
+
+
 def client_script(item):
     hello = peer.message(peer.CLIENT_HELLO, 1, peer.hello())
     requests = [b"k", b".hurray/catalog", b".hurray/range/0/0/0/0/1/store/k"]
@@ -130,6 +135,9 @@ def listing_script(item, checked):
 
     records = record(4, b"folder") + record(1, b"\1\0g" + bytes(8) + b"id")
     records += b"".join(record(2, b"\0\0" + t.descriptor()) for t in item.walk())
+    for number, tensor in enumerate(item.walk() if checked else []):
+        records += record(12, struct.pack("<IB", number, 16) + sums.of_blocks(tensor))
+    records += record(13, b"") if checked else b""
     records += record(7, b"\1\0f" + bytes(8)) + record(6, b"\1") + record(5, b"")
     buffers = [buffer for tensor in item.walk() for buffer in tensor.buffers if buffer]
     ranges = b"".join(answer(2 + i, buffer) for i, buffer in enumerate(buffers))
@@ -151,7 +159,8 @@ def seeds(build):
     return {
         "descriptor": [tensor.descriptor() for item in items for tensor in item.walk()],
         "stream": streams,
-        "container": [wire.container(model.named([i]), kv, alignment=8) for i in items[:30]],
+        "container": [wire.container(model.named([i]), kv, alignment=8) for i in items[:30]]
+        + [summed_container(item) for item in items[:10]],
         "sidecar": [json.dumps(json.loads(line), separators=",:").encode() for line in lines],
         "safetensors": safetensors_seeds(),
         "npy": npy_seeds(),
