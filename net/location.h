@@ -10,6 +10,8 @@ struct location_options {
     struct open_options open;
     struct credentials credentials;
     const char *keys; /* For a server without a listing: a file with one key a line. */
+    bool is_sharded;  /* Each partition is only its member at `shard`; see volume_shard(). */
+    uint32_t shard;
 };
 
 bool location_is_remote(const char *location);
@@ -27,6 +29,7 @@ struct tracker {
     const char *location; /* Both are borrowed. */
     const struct location_options *options;
     struct volume *latest;
+    struct volume *whole; /* What that is a shard of, or the same. */
     struct place *place; /* Of a folder, or of a remote set. */
     struct lease *lease; /* Of a Level 3 server. */
 };

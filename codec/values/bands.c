@@ -1,5 +1,5 @@
 /* Where members are thin, as columns are, each read visits all of them for a few elements each. So
- * once reads have wasted about as many visits as it would take, a whole band of the head is merged
+ * once reads have wasted a good part of what it would take, a whole band of the head is merged
  * with one visit to each member, and kept for the reads that follow. If none does, that has cost a
  * small multiple of what was spent before. */
 #include "codec/values/merge.h"
@@ -11,6 +11,7 @@ enum {
     VISIT_COST = 512,    /* In elements that could be copied instead. */
     MEMBER_SHARE = 2048, /* The elements of a band for each member. */
     FEW_VISITS = 16,
+    PATIENCE = 8, /* A band is made when this part of its cost has been wasted. */
     MOST_LOADS = 2, /* At once, as a band that is being made is outside the budget. */
 };
 
@@ -27,16 +28,11 @@ static int load(struct source *owner, struct run *run, struct error *err)
 {
     const struct bands *bands = (struct bands *)owner;
     struct block *block = run_next(run);
-    uint64_t first = block->entry.key / bands->width;
-    size_t count = block->size / bands->width;
     AUTO(free) struct tensor *head = NULL;
-    AUTO_MEMBER_SET struct member_set members = {0};
-    struct merger *merger;
     TRY(tensor_open(bands->values, bands->index, &head, err));
-    TRY(merger_of(head, &merger, err));
-    TRY(reach_find(merger->reach, first, count, &members, err));
     TRY(block_allocate(block, err));
-    TRY(merge_range(head, &members, first, count, block->data, NULL, err));
+    TRY(merge_range(head, block->entry.key / bands->width, block->size / bands->width, block->data,
+                    err));
     run_advance(run);
     return 0;
 }
@@ -51,7 +47,7 @@ void bands_init(struct bands *bands, const struct tensor *head)
     bands->source.size = descriptor_elements(&head->d) * bands->width;
     uint64_t shares = (uint64_t)(head->item->end - head->index) * MEMBER_SHARE;
     bands->length = min_u64(max_u64(shares, SHORTEST_BAND), LARGEST_BAND / bands->width);
-    bands->enough = bands->length / MEMBER_SHARE / 2;
+    bands->enough = bands->length / VISIT_COST / PATIENCE;
 }
 
 void bands_free(struct bands *bands)
@@ -60,24 +56,22 @@ void bands_free(struct bands *bands)
         blocks_free(&bands->blocks);
 }
 
-void bands_charge(struct bands *bands, uint64_t visits, uint64_t count)
+/* Notes what a read is about to waste, and tells whether it is time to make its band instead. */
+static int is_due(struct bands *bands, const struct tensor *head, uint64_t first, size_t count,
+                  bool *due, struct error *err)
 {
-    if (visits >= FEW_VISITS && visits > count / VISIT_COST)
-        bands->waste += visits - count / VISIT_COST;
-}
-
-/* Whether it is time to make the band that has this element. */
-static int is_due(struct merger *merger, uint64_t place, bool *due, struct error *err)
-{
-    struct bands *bands = &merger->bands;
-    AUTO_MEMBER_SET struct member_set members = {0};
-    uint64_t waste = bands->waste;
+    uint64_t visits = 0;
+    uint64_t price = 0;
+    TRY(count_visits(head, first, count, &visits, err));
+    if (visits < FEW_VISITS || visits <= count / VISIT_COST)
+        return 0;
+    uint64_t waste = bands->waste += visits - count / VISIT_COST;
     if (waste <= bands->enough)
         return 0;
-    struct extent band = block_of_size(bands->length, bands->source.size / bands->width, place);
-    TRY(reach_find(merger->reach, band.offset, band.size, &members, err));
-    *due = 2 * waste >= members.weight;
-    bands->enough = *due ? bands->length / MEMBER_SHARE / 2 : members.weight / 2;
+    struct extent band = block_of_size(bands->length, descriptor_elements(&head->d), first);
+    TRY(count_visits(head, band.offset, band.size, &price, err));
+    *due = waste >= price / PATIENCE;
+    bands->enough = (*due ? bands->length / VISIT_COST : price) / PATIENCE;
     return 0;
 }
 
@@ -104,22 +98,18 @@ static int copy_from_band(struct bands *bands, bool may_make, uint64_t first, si
 }
 
 /* The range lies in one band. */
-static int read_piece(const struct tensor *head, struct merger *merger, uint64_t first,
-                      size_t count, void *out, struct error *err)
+static int read_piece(struct bands *bands, const struct tensor *head, uint64_t first, size_t count,
+                      void *out, struct error *err)
 {
-    struct bands *bands = &merger->bands;
-    AUTO_MEMBER_SET struct member_set members = {0};
     bool done = false;
     bool due = false;
     TRY(copy_from_band(bands, false, first, count, out, &done, err));
     if (done)
         return 0;
-    TRY(reach_find(merger->reach, first, count, &members, err));
-    bands_charge(bands, members.count, count);
-    TRY(is_due(merger, first, &due, err));
+    TRY(is_due(bands, head, first, count, &due, err));
     if (due)
         TRY(copy_from_band(bands, true, first, count, out, &done, err));
-    return done ? 0 : merge_range(head, &members, first, count, out, bands, err);
+    return done ? 0 : merge_range(head, first, count, out, err);
 }
 
 int merge_members(const struct tensor *head, uint64_t first, size_t count, void *out,
@@ -127,10 +117,10 @@ int merge_members(const struct tensor *head, uint64_t first, size_t count, void 
 {
     struct merger *merger;
     TRY(merger_of(head, &merger, err));
-    const struct bands *bands = &merger->bands;
+    struct bands *bands = &merger->bands;
     for (size_t done = 0, piece; done < count; done += piece) {
         piece = min_u64(count - done, bands->length - (first + done) % bands->length);
-        TRY(read_piece(head, merger, first + done, piece, (uint8_t *)out + done * bands->width,
+        TRY(read_piece(bands, head, first + done, piece, (uint8_t *)out + done * bands->width,
                        err));
     }
     return 0;

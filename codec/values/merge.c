@@ -63,7 +63,6 @@ struct visit {
     uint8_t combine;
     uint64_t first; /* The place in the head of the start of `out`. */
     uint8_t *out;
-    struct bands *charged;
 };
 
 static uint8_t *target_at(const struct visit *visit, const uint64_t *index)
@@ -79,20 +78,7 @@ static uint8_t *target_of(const struct visit *visit, uint64_t element)
     return target_at(visit, index);
 }
 
-/* It makes no bands of its own: those of the outermost head cover it. */
-static int read_nested(const struct visit *visit, uint64_t start, size_t length, void *out,
-                       struct error *err)
-{
-    AUTO_MEMBER_SET struct member_set members = {0};
-    struct merger *merger;
-    TRY(merger_of(visit->member, &merger, err));
-    TRY(reach_find(merger->reach, start, length, &members, err));
-    if (visit->charged)
-        bands_charge(visit->charged, members.count, length);
-    return merge_range(visit->member, &members, start, length, out, visit->charged, err);
-}
-
-/* In the head's type. */
+/* In the head's type. A nested head needs no bands, as those of the outermost cover it. */
 static int read_member(const struct visit *visit, uint64_t start, size_t length, void *out,
                        bool *stored, struct error *err)
 {
@@ -100,7 +86,7 @@ static int read_member(const struct visit *visit, uint64_t start, size_t length,
     AUTO(free) float *floats = NULL;
     if (tensor_type(&member->d) == visit->type)
         return member->d.layout == LAYOUT_COMPOSITE
-                   ? read_nested(visit, start, length, out, err)
+                   ? merge_range(member, start, length, out, err)
                    : tensor_read(member, start, length, out, stored, err);
     NEW_RAW(floats, length, err);
     TRY(tensor_read(member, start, length, floats, stored, err));
@@ -234,15 +220,45 @@ static int apply_member(const struct visit *visit, size_t count, struct error *e
     return 0;
 }
 
-int merge_range(const struct tensor *head, struct member_set *members, uint64_t first, size_t count,
-                void *out, struct bands *charged, struct error *err)
+static int find_members(const struct tensor *head, uint64_t first, uint64_t count,
+                        struct member_set *out, struct error *err)
 {
-    for (uint32_t index; member_set_take(members, &index);) {
+    struct merger *merger;
+    TRY(merger_of(head, &merger, err));
+    return reach_find(merger->reach, first, count, out, err);
+}
+
+int count_visits(const struct tensor *head, uint64_t first, uint64_t count, uint64_t *visits,
+                 struct error *err)
+{
+    AUTO_MEMBER_SET struct member_set members = {0};
+    TRY(find_members(head, first, count, &members, err));
+    *visits += members.count;
+    for (uint32_t index; members.weight > members.count && member_set_take(&members, &index);) {
+        AUTO(free) struct tensor *member = NULL;
+        if (!(volume_item(head->volume, index)->flags & ITEM_COMPOSITE))
+            continue;
+        TRY(interrupt_check(err));
+        TRY(tensor_open(head->values, index, &member, err));
+        uint64_t start = elements_before(&member->d, first);
+        uint64_t length = elements_before(&member->d, first + count) - start;
+        if (count_visits(member, start, length, visits, err) != 0)
+            return fail_within(err, "member %u", member->item->position);
+    }
+    return 0;
+}
+
+int merge_range(const struct tensor *head, uint64_t first, size_t count, void *out,
+                struct error *err)
+{
+    AUTO_MEMBER_SET struct member_set members = {0};
+    TRY(find_members(head, first, count, &members, err));
+    for (uint32_t index; member_set_take(&members, &index);) {
         AUTO(free) struct tensor *member = NULL;
         TRY(tensor_open(head->values, index, &member, err));
         uint32_t position = member->item->position;
         uint8_t combine = position ? head->d.composite.combine : COMBINE_NONE;
-        struct visit visit = {member, descriptor_type(&head->d), combine, first, out, charged};
+        struct visit visit = {member, descriptor_type(&head->d), combine, first, out};
         if (apply_member(&visit, count, err) != 0)
             return fail_within(err, "member %u", position);
     }

@@ -23,12 +23,12 @@ struct merger {
 };
 
 int merger_of(const struct tensor *head, struct merger **out, struct error *err);
-/* Empties `members`, which are those that touch the range. `charged` is told of what nested heads
- * waste, unless it is NULL. */
-int merge_range(const struct tensor *head, struct member_set *members, uint64_t first, size_t count,
-                void *out, struct bands *charged, struct error *err);
+/* Merges a range from the members that touch it, and makes no band. */
+int merge_range(const struct tensor *head, uint64_t first, size_t count, void *out,
+                struct error *err);
+/* Adds how many members that would visit, at any depth. */
+int count_visits(const struct tensor *head, uint64_t first, uint64_t count, uint64_t *visits,
+                 struct error *err);
 
 void bands_init(struct bands *bands, const struct tensor *head);
 void bands_free(struct bands *bands);
-/* Notes that a read of `count` elements visits so many members. */
-void bands_charge(struct bands *bands, uint64_t visits, uint64_t count);

@@ -6,6 +6,8 @@ codec_sources += files(
     'kept.c',
     'kv.c',
     'links.c',
+    'preloader.c',
+    'shard.c',
     'stem.c',
     'unfold.c',
     'volume.c',

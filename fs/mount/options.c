@@ -133,6 +133,7 @@ static int apply_options(bool sloppy, struct mount_options *options, struct erro
     const char *io = NULL;
     const char *view = NULL;
     bool preload = false;
+    uint64_t shard = NOT_SET;
     unsigned chosen;
     const struct setting own[] = {
         {"foreground", .flag = &options->foreground},
@@ -140,6 +141,7 @@ static int apply_options(bool sloppy, struct mount_options *options, struct erro
         {"follow", .flag = &options->location.open.follow},
         {"keep", .number = &options->location.open.keep, .unit = UNIT_BYTES, .lowest = 1,
          .highest = MAX_SOURCE_SIZE},
+        {"shard", .number = &shard, .highest = MAX_ITEMS - 1},
         {"preload", .flag = &preload},
         {"allow_other", .flag = &options->access.allow_other},
         {"remount", .flag = &options->remount},
@@ -157,6 +159,8 @@ static int apply_options(bool sloppy, struct mount_options *options, struct erro
     if (options->list.size)
         TRY(parse_list((char *)options->list.data, &settings, sloppy, &options->for_libfuse, err));
     options->location.open.cache.fetch = preload ? FETCH_IN_BACKGROUND : FETCH_ON_DEMAND;
+    options->location.is_sharded = shard != NOT_SET;
+    options->location.shard = (uint32_t)shard;
     TRY(choose("io", io, paths, COUNT_OF(paths), &chosen, err));
     options->filesystem.paths.forced = chosen;
     TRY(choose("view", view, views, COUNT_OF(views), &chosen, err));

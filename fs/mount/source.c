@@ -38,7 +38,12 @@ static int update(struct mount_source *source, bool may_lag, struct error *err)
     bool failed = tracker_update(&source->tracker, may_lag, err) ||
                   (source->verify && verify(source->tracker.latest, err));
     source->verifying = false;
-    return failed ? -1 : 0;
+    if (failed)
+        return -1;
+    struct volume *volume = source->tracker.latest;
+    return source->preloads_shard && volume != source->preloader.volume
+               ? preloader_start(&source->preloader, volume, &source->options.open.cache, err)
+               : 0;
 }
 
 static int look(void *context, bool may_lag, struct volume **out, struct error *err)
@@ -63,6 +68,10 @@ int mount_source_open(struct mount_source *source, const struct mount_options *o
     open->origins = options->access.allow_other;
     open->avoided = mount_point;
     open->witness.tell = service_log_omission;
+    if (source->options.is_sharded && open->cache.fetch == FETCH_IN_BACKGROUND) {
+        source->preloads_shard = location_is_remote(options->source) && !open->cache.offline;
+        open->cache.fetch = FETCH_ON_DEMAND;
+    }
     TRY(anchor(&open->cache.dir, source->cache_dir, err));
     TRY(anchor_credentials(source, err));
     if (is_path && **location)
@@ -82,6 +91,7 @@ int mount_source_open(struct mount_source *source, const struct mount_options *o
 
 void mount_source_free(struct mount_source *source)
 {
+    preloader_stop(&source->preloader);
     tracker_free(&source->tracker);
 }
 

@@ -1,6 +1,7 @@
 /* The source of a mount, when it is opened and each time that it is looked at again. */
 #pragma once
 
+#include "codec/volume/preloader.h"
 #include "fs/mount/options.h"
 
 struct mount_source {
@@ -11,6 +12,8 @@ struct mount_source {
     /* The daemon leaves its working directory, and goes on opening these. */
     char path[PATH_MAX], cache_dir[PATH_MAX], credentials[4][PATH_MAX];
     bool is_fixed; /* No path leads to it, so nothing can take its place. */
+    bool preloads_shard;
+    struct preloader preloader;
 };
 
 #define AUTO_MOUNT_SOURCE __attribute__((cleanup(mount_source_free)))
