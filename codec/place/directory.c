@@ -153,11 +153,16 @@ static int add_entry(const struct reading *r, struct builder *builder,
     struct place *place = r->directory->place;
     struct kept file = {span_of(entry->name),
                         .kind = entry->is_folder ? KEPT_LINKED_FOLDER : KEPT_LINKED_FILE};
+    const struct file_reader *reader = NULL;
     char path[PATH_MAX];
     TRY(path_join(path, r->directory->path, entry->name, err));
     if (entry->flaw)
         return r->is_later ? 0 : place_pass_over(place, path, entry->flaw, err);
-    if (entry->is_folder || place_reader_of(place, path, NULL))
+    /* One file that cannot be read is no reason to lose the others. One that has gone is no loss. */
+    if (!entry->is_folder && place_reader_of(place, path, NULL, &reader, err) != 0 &&
+        err->code != ENOENT)
+        TRY(pass_over(&place->options.witness, err));
+    if (entry->is_folder || reader)
         TRY(add_link(r, builder, entry, entry->is_folder ? AS_FOLDER : AS_TENSORS, &file.source,
                      err));
     if (!entry->is_folder)

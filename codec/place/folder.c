@@ -53,14 +53,18 @@ static void composition_free(struct composition *c)
 
 /* What lies beside a model's weights may be anything, such as the same weights in another format.
  */
-static bool is_only_a_file(const struct composition *c, const struct member *member)
+static int is_only_a_file(const struct composition *c, const struct member *member, bool *answer,
+                          struct error *err)
 {
-    if (c->is_model)
-        return reader_of_name(span_of(member->path)) != &safetensors_reader &&
-               weights_kind_of(member->path) != c->kind;
-    const struct file_reader *reader =
-        place_reader_of(c->members.place, member->path, &member->file);
-    return !reader || (reader->yields && c->kind == WEIGHTS_SAFETENSORS);
+    const struct file_reader *reader;
+    if (c->is_model) {
+        *answer = reader_of_name(span_of(member->path)) != &safetensors_reader &&
+                  weights_kind_of(member->path) != c->kind;
+        return 0;
+    }
+    TRY(place_reader_of(c->members.place, member->path, &member->file, &reader, err));
+    *answer = !reader || (reader->yields && c->kind == WEIGHTS_SAFETENSORS);
+    return 0;
 }
 
 static int begin_graft(const struct composition *c, struct member *member, struct error *err)
@@ -73,7 +77,10 @@ static int begin_graft(const struct composition *c, struct member *member, struc
 static int member_try(const struct composition *c, struct member *member, struct error *err)
 {
     const struct file_reader *named = reader_of_name(span_of(member->path));
-    if (!member->volume && is_only_a_file(c, member))
+    bool is_plain = false;
+    if (!member->volume)
+        TRY(is_only_a_file(c, member, &is_plain, err));
+    if (is_plain)
         return 0;
     if (member_read(&c->members, member, err) == 0)
         return begin_graft(c, member, err);

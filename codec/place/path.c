@@ -25,9 +25,12 @@ static int is_bare_model(struct place *place, const struct place_listing *top, b
     if (kind == WEIGHTS_NONE || place_survey(place, "", LARGEST_BARE_MODEL, &survey, err) != 0)
         return 0;
     LIST_EACH(const struct place_entry, entry, &survey.entries) {
+        const struct file_reader *reader;
         if (entry->is_folder || (!strchr(entry->name, '/') && entry_weights_kind(entry) == kind))
             continue;
-        const struct file_reader *reader = place_reader_of(place, entry->name, NULL);
+        if (place_reader_of(place, entry->name, NULL, &reader, err) != 0 && !entry->flaw &&
+            err->code != ENOENT)
+            return -1;
         if (reader && !(reader->yields && kind == WEIGHTS_SAFETENSORS))
             return 0;
     }
@@ -75,7 +78,10 @@ bool may_name_set(const char *name)
 int place_read_file(struct place *place, const char *name, struct volume **out, struct error *err)
 {
     AUTO_OPENED struct opened file = OPENED_NONE;
-    if (is_split_gguf(name) || (may_be_index(name) && !place_reader_of(place, name, NULL)))
+    const struct file_reader *reader = NULL;
+    if (may_be_index(name))
+        TRY(place_reader_of(place, name, NULL, &reader, err));
+    if (may_name_set(name) && !reader)
         return sharded_set_read(place, name, out, err);
     TRY(place_open(place, name, &file, err));
     return volume_read(&file, span_of(name), &place->options, out, err);

@@ -98,23 +98,25 @@ int place_pass_over(struct place *place, const char *path, const char *flaw, str
     return pass_over(&place->options.witness, err);
 }
 
-const struct file_reader *place_reader_of(struct place *place, const char *path,
-                                          const struct opened *file)
+int place_reader_of(struct place *place, const char *path, const struct opened *file,
+                    const struct file_reader **out, struct error *err)
 {
     AUTO_OPENED struct opened own = OPENED_NONE;
-    const struct file_reader *reader = reader_of_name(span_of(path));
-    struct error ignored;
-    if (reader)
-        return reader;
-    if (place->judges_by_name)
-        return weights_kind_of(path) == WEIGHTS_NONE ? NULL : &archive_reader;
-    if (!file && place_open(place, path, &own, &ignored) != 0)
-        return NULL;
+    const struct file_reader *reader;
+    *out = reader_of_name(span_of(path));
+    if (!*out && place->judges_by_name && weights_kind_of(path) != WEIGHTS_NONE)
+        *out = &archive_reader;
+    if (*out || place->judges_by_name)
+        return 0;
+    if (!file)
+        TRY(place_open(place, path, &own, err));
     file = file ? file : &own;
-    return file->source->size && opened_reader(file, &reader, &ignored) == 0 &&
-                   reader_is_likely(reader, span_of(path))
-               ? reader
-               : NULL;
+    if (!file->source->size)
+        return 0;
+    if (opened_reader(file, &reader, err) != 0)
+        return err->code == EBADMSG ? 0 : blame(path, err);
+    *out = reader_is_likely(reader, span_of(path)) ? reader : NULL;
+    return 0;
 }
 
 static bool is_excluded(const struct place *place, const char *folder, const char *name)

@@ -70,10 +70,10 @@ struct stamp listing_stamp(const struct place_listing *listing);
 bool listing_has_file(const struct place_listing *listing, const char *name);
 /* Tells the place's witness of an entry's flaw. Worth 0 if the work can go on without it. */
 int place_pass_over(struct place *place, const char *path, const char *flaw, struct error *err);
-/* The reader that a file is for, or NULL. Judges by the name if it can, and otherwise by the first
- * bytes. `file` is NULL unless it is open already. */
-const struct file_reader *place_reader_of(struct place *place, const char *path,
-                                          const struct opened *file);
+/* Gives the reader that a file is for, or NULL. Judges by the name if it can, and otherwise by the
+ * first bytes: it fails if those cannot be read. `file` is NULL unless it is open already. */
+int place_reader_of(struct place *place, const char *path, const struct opened *file,
+                    const struct file_reader **out, struct error *err);
 
 /* For `list`. Hidden and excluded entries are not wanted, and are counted. */
 bool place_wants(const struct place *place, const char *folder, const char *name,

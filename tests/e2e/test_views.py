@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import struct
 
 import numpy as np
@@ -10,7 +11,7 @@ import safetensors
 import safetensors.numpy
 
 from tests.support import model, wire
-from tests.support.harness import assert_same, check_values, hurray, in_numpy_type, read_at
+from tests.support.harness import HURRAY, assert_same, check_values, hurray, in_numpy_type, read_at, refusal, run
 
 
 def safetensors_of(folder):
@@ -245,6 +246,18 @@ def test_a_bad_scale_is_an_error_for_its_range(mount, save):
     with pytest.raises(OSError, match="Input/output"):
         read_at(path, path.stat().st_size - 4, 4)
     assert "scale 63" in mounted.status()["errors"][0]["message"]
+
+
+def test_a_file_whose_start_cannot_be_read_is_not_taken_for_no_tensors(mount, save, tmp_path):
+    section = struct.pack("<BBHIIIB3x", 2, 1, 1, 0, 1, wire.NO_BUFFER, 3)
+    bad = wire.Tensor("int8", [1, 4], [bytes(4), struct.pack("<f", np.nan)], quantization=section)
+    unreadable = mount(save(wire.stream([bad])), "view=npy") / "000000.npy"
+    save(wire.stream([wire.dense(np.arange(3))]), "folder/good.hry")
+    (tmp_path / "folder/blob").symlink_to(unreadable)
+    listing = run(HURRAY, "ls", "folder")
+    assert b"good.hry" in listing.stdout
+    assert re.search(rb"blob: .*Input/output", listing.stderr)
+    assert re.search("blob: .*Input/output", refusal(HURRAY, "pack", "folder", "-o", "out.hry"))
 
 
 def test_what_has_no_values_has_no_view(mount, save):
