@@ -82,8 +82,8 @@ static int read_location(struct tracker *tracker, bool may_lag, struct volume **
         return read_web(tracker, out, err);
     if (is_level3_url(tracker->location))
         return read_level3(tracker, may_lag, out, err);
-    return volume_open_path(tracker->location, &options->open, &tracker->place, tracker->whole,
-                            out, err);
+    return volume_open_path(tracker->location, &options->open, &tracker->place, tracker->whole, out,
+                            err);
 }
 
 /* A followed directory may start empty, and a source that comes later fails by itself. */
@@ -93,15 +93,18 @@ static int take_shard(const struct tracker *tracker, struct volume *whole, struc
     const struct location_options *options = tracker->options;
     bool has_partition = false;
     if (whole->feed && (options->open.live || whole->growing))
-        return fail(err, EINVAL, "shard needs all items from the start, so it is not for a live "
-                                 "stream or a server without a listing; save this to a file first");
+        return fail(err, EINVAL,
+                    "shard needs all items from the start, so it is not for a live "
+                    "stream or a server without a listing; save this to a file first");
     TRY(volume_shard(whole, options->shard, tracker->latest, out, err));
     if (options->open.follow && tracker->latest && (whole->links.size || !whole->count))
         return 0;
     TRY(shard_survey(whole, *out, &has_partition, err));
     if (!has_partition && !(options->open.follow && !whole->count))
-        return fail(err, ERANGE, "there is no shard %u, as no tensor is a partition; "
-                                 "'hurray pack SOURCE -o OUT --shard N' makes them", options->shard);
+        return fail(err, ERANGE,
+                    "there is no shard %u, as no tensor is a partition; "
+                    "'hurray pack SOURCE -o OUT --shard N' makes them",
+                    options->shard);
     return 0;
 }
 

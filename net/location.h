@@ -30,8 +30,8 @@ struct tracker {
     const struct location_options *options;
     struct volume *latest;
     struct volume *whole; /* What that is a shard of, or the same. */
-    struct place *place; /* Of a folder, or of a remote set. */
-    struct lease *lease; /* Of a Level 3 server. */
+    struct place *place;  /* Of a folder, or of a remote set. */
+    struct lease *lease;  /* Of a Level 3 server. */
 };
 
 #define AUTO_TRACKER __attribute__((cleanup(tracker_free)))

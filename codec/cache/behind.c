@@ -47,7 +47,8 @@ struct batch {
 static struct job *follower_of(const struct job *before, size_t size_so_far)
 {
     uint64_t offset = before->offset + CACHE_BLOCK;
-    if (offset % CACHE_CHUNK == 0 || size_so_far + CACHE_BLOCK > cache_step(before->entry->folder))
+    if (before->block->size < CACHE_BLOCK || offset % CACHE_CHUNK == 0 ||
+        size_so_far + CACHE_BLOCK > cache_step(before->entry->folder))
         return NULL;
     struct job *job = TAILQ_FIRST(&queue);
     while (job && (job->taken || job->entry != before->entry || job->offset != offset))

@@ -37,11 +37,13 @@ static struct part *part_at(const struct cached *cached, uint64_t offset)
     return &parts[count_up_to(parts, count, sizeof *parts, offset) - 1];
 }
 
+/* A block is cut at the edges of gaps, so that none of those is fetched with it. */
 static struct extent locate(struct source *source, uint64_t offset)
 {
     const struct part *part = part_at((struct cached *)source, offset);
     struct extent place = block_of_size(CACHE_BLOCK, part->entry.size, offset - part->start);
-    return (struct extent){part->start + place.offset, place.size};
+    place.offset += part->start;
+    return gaps_cut(((struct cached *)source)->base.gaps, place, offset);
 }
 
 static int check_online(const struct cached *cached, struct error *err)
@@ -116,7 +118,8 @@ static int load(struct source *source, struct run *run, struct error *err)
         return 0;
     }
     size_t end = run->done + 1;
-    while (end < run->count && claim_follower(cached, part, run->blocks[end]))
+    while (end < run->count && run->blocks[end - 1]->size == CACHE_BLOCK &&
+           claim_follower(cached, part, run->blocks[end]))
         end++;
     int result = intake_fetch(&cached->intake, &part->entry, offset_in(part, run_next(run)), run,
                               end - run->done, err);
@@ -173,6 +176,22 @@ int cached_read_pages(struct source *source, void *out, size_t size, uint64_t of
     return 0;
 }
 
+static struct extent whole_pages(struct source *source, struct extent range)
+{
+    uint64_t end = range.offset + range.size;
+    const struct part *first = part_at((struct cached *)source, range.offset);
+    uint64_t skipped = round_up(range.offset - first->start, CACHE_PAGE);
+    uint64_t last_part = part_at((struct cached *)source, end - 1)->start;
+    return extent_between(first->start + min_u64(skipped, first->entry.size),
+                          end - (end - last_part) % CACHE_PAGE);
+}
+
+static int cached_shun(struct source *source, const struct extent *ranges, size_t count,
+                       struct error *err)
+{
+    return gaps_add(((struct cached *)source)->base.gaps, ranges, count, whole_pages, source, err);
+}
+
 /* Offline, nothing could take the place of a block, and the rest of it may be good. */
 static bool cached_forget(struct source *source, struct extent range)
 {
@@ -183,7 +202,7 @@ static bool cached_forget(struct source *source, struct extent range)
         struct extent block = locate(source, offset);
         struct part *part = part_at(cached, offset);
         write_await(&part->entry, block.offset - part->start);
-        entry_forget(&part->entry, block.offset - part->start);
+        entry_forget(&part->entry, (block.offset - part->start) / CACHE_BLOCK * CACHE_BLOCK);
         offset = block.offset + block.size;
     }
     blocks_forget(&cached->base.blocks, range);
@@ -220,6 +239,7 @@ static const struct block_kind cached_kind = {
         .lend = cached_lend,
         .reclaim = block_source_reclaim,
         .backing = backing_in_cache,
+        .shun = cached_shun,
         .forget = cached_forget,
         .describe = cached_describe,
         .close = cached_close,

@@ -158,7 +158,8 @@ static int add_entry(const struct reading *r, struct builder *builder,
     TRY(path_join(path, r->directory->path, entry->name, err));
     if (entry->flaw)
         return r->is_later ? 0 : place_pass_over(place, path, entry->flaw, err);
-    /* One file that cannot be read is no reason to lose the others. One that has gone is no loss. */
+    /* One file that cannot be read is no reason to lose the others. One that has gone is no loss.
+     */
     if (!entry->is_folder && place_reader_of(place, path, NULL, &reader, err) != 0 &&
         err->code != ENOENT)
         TRY(pass_over(&place->options.witness, err));

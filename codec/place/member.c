@@ -54,7 +54,7 @@ int member_read(const struct members *members, struct member *member, struct err
     REQUIRE(member->file.source->size || (named && named->recognise(span_of(""))), err,
             "the file is empty");
     return volume_read_telling(&member->file, name, &members->place->options, &member->reader,
- &member->volume, err);
+                               &member->volume, err);
 }
 
 static int read_one(void *context, size_t number, struct error *err)
@@ -107,7 +107,7 @@ static void add_parts(const struct member *member, struct bytes *parts)
             LIST_ADD(parts, part);
         for (; part.buffer < item->buffer_count; part.buffer++) {
             struct slice buffer = volume_buffer(volume, item, part.buffer);
-            part.stored = buffer.size && buffer.source == member->file.source;
+            part.stored = buffer.size && buffer.source->bare == member->file.source;
             part.offset = part.stored ? buffer.offset : part.offset;
             LIST_ADD(parts, part);
         }

@@ -69,8 +69,9 @@ static int decompress(struct volume *volume, const struct opened *file, struct s
     return seekable_source_wrap(&volume->source, &table, err);
 }
 
-int volume_read_telling(const struct opened *file, struct span name, const struct open_options *options, const struct file_reader **reader,
-                struct volume **out, struct error *err)
+int volume_read_telling(const struct opened *file, struct span name,
+                        const struct open_options *options, const struct file_reader **reader,
+                        struct volume **out, struct error *err)
 {
     AUTO(volume_close) struct volume *volume = NULL;
     AUTO(builder_free) struct builder *builder = NULL;

@@ -197,6 +197,10 @@ int blocks_lend(struct blocks *blocks, size_t size, uint64_t offset, bool may_lo
         block_unpin(block);
         return -1;
     }
+    if (block->size < offset - place.offset + size) { /* It has been cut since it was located. */
+        block_unpin(block);
+        return 0;
+    }
     *loan = (struct loan){size, block->data + (offset - place.offset), .token = block};
     return 0;
 }

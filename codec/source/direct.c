@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "codec/base/io.h"
+#include "codec/source/file.h"
 #include "codec/source/prefetch.h"
 
 #define BLOCK_SIZE HUGE_PAGE
@@ -47,7 +48,8 @@ static int read_sectors(struct direct_file *file, uint8_t *out, size_t size, uin
 
 static struct extent locate(struct source *source, uint64_t offset)
 {
-    return block_of_size(BLOCK_SIZE, source->size, offset);
+    return gaps_cut(((struct block_source *)source)->gaps,
+                    block_of_size(BLOCK_SIZE, source->size, offset), offset);
 }
 
 static int load(struct source *source, struct run *run, struct error *err)
@@ -140,6 +142,8 @@ int direct_source(struct direct *direct, struct source *file, struct source **ou
         *found =
             (struct direct_file){.base.sequential_only = true, .file = source_keep(file), .fd = -1};
         block_source_init(&found->base, &direct_kind, file->size);
+        if (file_gaps(file))
+            found->base.gaps = file_gaps(file);
         new = &found->base.source;
         found->refusal = try_file(found);
         if (file->ops->check_alike)

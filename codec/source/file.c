@@ -6,6 +6,7 @@
 #include "codec/base/io.h"
 #include "codec/source/pin.h"
 
+#define PAGE (4 * KIB)
 #define DROP_STEP (4 * MIB)
 
 struct file_source {
@@ -13,6 +14,7 @@ struct file_source {
     enum file_role role;
     int fd; /* Or -1, and there is a path. */
     struct pin pin;
+    struct gaps gaps;
     char path[];
 };
 
@@ -78,11 +80,24 @@ static struct backing file_backing(struct source *source)
     return (struct backing){file->role == FILE_PRIVATE ? BACKING_COPY : BACKING_ORIGINAL, file->fd};
 }
 
+static struct extent whole_pages(struct source *source, struct extent range)
+{
+    (void)source;
+    return extent_between(round_up(range.offset, PAGE), (range.offset + range.size) / PAGE * PAGE);
+}
+
+static int open_shun(struct source *source, const struct extent *ranges, size_t count,
+                     struct error *err)
+{
+    return gaps_add(&file_of(source)->gaps, ranges, count, whole_pages, source, err);
+}
+
 static void file_close(struct source *source)
 {
     struct file_source *file = file_of(source);
     open_of_many -= file->role == FILE_ONE_OF_MANY && file->fd >= 0;
     pin_free(&file->pin);
+    gaps_free(&file->gaps);
     close_at_exit(&file->fd);
     free(file);
 }
@@ -97,6 +112,7 @@ static const struct source_ops pinned_ops = {
     .check = open_check,
     .hold = open_hold,
     .release = open_release,
+    .shun = open_shun,
     .backing = file_backing,
     .close = file_close,
 };
@@ -135,6 +151,7 @@ int file_source_examine(int fd, enum file_role role, bool watched, struct stat *
                                      : &closed_ops,
                 0);
     source->overread = 2 * KIB; /* Less than the page between two small tensors. */
+    gaps_init(&file->gaps);
     file->role = role;
     file->fd = stays_open ? take_fd(&owned) : -1;
     open_of_many += role == FILE_ONE_OF_MANY && stays_open;
@@ -149,6 +166,11 @@ int file_source_adopt(int fd, enum file_role role, struct source **out, struct e
 {
     struct stat status;
     return file_source_examine(fd, role, false, &status, out, err);
+}
+
+struct gaps *file_gaps(struct source *source)
+{
+    return source->bare->ops == &pinned_ops ? &file_of(source->bare)->gaps : NULL;
 }
 
 /* The kernel drops only whole large pages, and none that are in use: so in steps, and with a lag.

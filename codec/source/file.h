@@ -3,7 +3,7 @@
 
 #include <sys/stat.h>
 
-#include "codec/source/source.h"
+#include "codec/source/gaps.h"
 
 enum file_role {
     FILE_PRIVATE,  /* Nobody else writes to it. Its owner may append, and raises `size`. */
@@ -18,6 +18,9 @@ int file_source_adopt(int fd, enum file_role role, struct source **out, struct e
 /* The same, and gives the state that is pinned. A `watched` file outlasts `touch` and `chmod`. */
 int file_source_examine(int fd, enum file_role role, bool watched, struct stat *status,
                         struct source **out, struct error *err);
+
+/* The whole pages that it has been told to shun, or NULL if the source is not an open original. */
+struct gaps *file_gaps(struct source *source);
 
 /* For a long read whose bytes are cached elsewhere: drops the file's pages some way before this
  * range. Does nothing if the source is not a local file. */

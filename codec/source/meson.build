@@ -3,6 +3,7 @@ codec_sources += files(
     'deflate.c',
     'direct.c',
     'file.c',
+    'gaps.c',
     'growing.c',
     'pin.c',
     'prefetch.c',

@@ -1,15 +1,15 @@
 #include "codec/source/prefetch.h"
 
 /* What to load next for a reader, or nothing. It waits until there is room for a whole batch, or
- * for a good part of a window that is too small for several. */
+ * for a good part of a window that is too small for several. A reader's offsets are packed. */
 static struct extent next_batch(const struct reader *reader)
 {
     const struct block_source *source = reader->source;
     if (!reader->window || source->loads >= source->stride.loads)
         return (struct extent){0};
     uint64_t window = min_u64(reader->window, source->stride.window);
-    uint64_t size = min_u64(min_u64(source->stride.batch, divide_up(window, 4)),
-                            source->source.size - reader->ahead);
+    uint64_t rest = extent_between(reader->ahead, source->source.size - source->gaps->total).size;
+    uint64_t size = min_u64(min_u64(source->stride.batch, divide_up(window, 4)), rest);
     return (struct extent){reader->ahead, reader->ahead + size <= reader->next + window ? size : 0};
 }
 
@@ -24,6 +24,15 @@ static struct reader *neediest(struct readers *readers)
     return best;
 }
 
+/* Takes as much of a batch as lies before the next gap, and gives the packed offset after that. */
+static uint64_t plan(struct block_source *source, struct extent batch, struct run *run)
+{
+    uint64_t start = gaps_unpack(source->gaps, batch.offset);
+    struct extent range = extent_between(start, min_u64(start + batch.size, source->source.size));
+    return gaps_pack(source->gaps,
+                     blocks_plan(&source->blocks, gaps_cut(source->gaps, range, start), run));
+}
+
 bool prefetch_work(struct workers *workers)
 {
     struct prefetch *prefetch = (struct prefetch *)workers;
@@ -34,7 +43,7 @@ bool prefetch_work(struct workers *workers)
     struct block_source *source = reader->source;
     struct run run = {0};
     /* Under the lock, or the reader could get there first and be done with a block by now. */
-    reader->ahead = blocks_plan(&source->blocks, next_batch(reader), &run);
+    reader->ahead = plan(source, next_batch(reader), &run);
     if (!run.count)
         return true;
     source->loads++;
@@ -58,8 +67,11 @@ bool prefetch_work(struct workers *workers)
 static bool note_read(struct block_source *source, size_t size, uint64_t offset)
 {
     struct prefetch *prefetch = source->prefetch;
+    if (gaps_have(source->gaps, offset))
+        return false;
+    uint64_t packed = gaps_pack(source->gaps, offset);
     LOCK(&prefetch->workers.mutex);
-    const struct reader *reader = readers_note(&prefetch->readers, source, size, offset);
+    const struct reader *reader = readers_note(&prefetch->readers, source, size, packed);
     if (reader && next_batch(reader).size)
         workers_wake(&prefetch->workers);
     return reader;
@@ -85,6 +97,7 @@ void block_source_init(struct block_source *source, const struct block_kind *kin
 {
     source_init(&source->source, &kind->source_ops, size);
     source->blocks = (struct blocks){&source->source, &kind->block_ops, kind->memory, {0}};
+    gaps_init(source->gaps = &source->own_gaps);
     source->prefetch = kind->prefetch;
     source->stride = (struct stride){UINT64_MAX, 1, UINT32_MAX};
 }
@@ -103,4 +116,5 @@ void block_source_stop(struct block_source *source)
     readers_forget(&prefetch->readers, source);
     while (source->loads)
         pthread_cond_wait(&prefetch->finished, &prefetch->workers.mutex);
+    gaps_free(&source->own_gaps);
 }

@@ -3,6 +3,7 @@
 
 #include "codec/base/workers.h"
 #include "codec/source/blocks.h"
+#include "codec/source/gaps.h"
 #include "codec/source/readers.h"
 
 /* The sources of one kind share one, and so their workers and their window. The window is well
@@ -32,6 +33,9 @@ struct block_source {
     struct blocks blocks;
     bool sequential_only; /* A random read loads no block: it goes to the source's `read`. */
 
+    struct gaps *gaps; /* Its own, unless its owner has others. No block lies across an edge. */
+    struct gaps own_gaps;
+
     struct prefetch *prefetch;
     struct stride stride;
     unsigned loads;
@@ -48,7 +52,7 @@ struct block_kind {
 /* It starts with a stride that leaves everything to its kind's limits. */
 void block_source_init(struct block_source *source, const struct block_kind *kind, uint64_t size);
 void block_source_set_stride(struct block_source *source, struct stride stride);
-/* Ends the prefetch, and waits for it. blocks_free() follows. */
+/* Ends the prefetch, and waits for it. Nothing but blocks_free() follows. */
 void block_source_stop(struct block_source *source);
 
 /* For its `source_ops`. */

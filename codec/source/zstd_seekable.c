@@ -107,6 +107,31 @@ static bool seekable_forget(struct source *source, struct extent range)
     return true;
 }
 
+static struct extent whole_frames(struct source *source, struct extent range)
+{
+    uint64_t end = range.offset + range.size;
+    struct extent first = locate(source, range.offset);
+    struct extent last = locate(source, end - 1);
+    return extent_between(first.offset == range.offset ? first.offset : first.offset + first.size,
+                          last.offset + last.size == end ? end : last.offset);
+}
+
+static int seekable_shun(struct source *source, const struct extent *ranges, size_t count,
+                         struct error *err)
+{
+    struct seekable *seekable = (struct seekable *)source;
+    AUTO(free) struct extent *stored = NULL;
+    size_t found = 0;
+    NEW_RAW(stored, count, err);
+    for (size_t i = 0; i < count; i++) {
+        struct extent frames = whole_frames(source, ranges[i]);
+        if (frames.size)
+            stored[found++] = stored_range(&seekable->table, frames);
+    }
+    TRY(gaps_add(seekable->base.gaps, ranges, count, whole_frames, source, err));
+    return source_shun(seekable->file, stored, found, err);
+}
+
 static int seekable_audit(struct source *source, struct extent range, bool *covered,
                           struct error *err)
 {
@@ -139,6 +164,7 @@ static void seekable_close(struct source *source)
 static const struct block_kind seekable_kind = {
     {.lend = block_source_lend,
      .reclaim = block_source_reclaim,
+     .shun = seekable_shun,
      .forget = seekable_forget,
      .audit = seekable_audit,
      .describe = seekable_describe,

@@ -11,7 +11,7 @@ enum {
     VISIT_COST = 512,    /* In elements that could be copied instead. */
     MEMBER_SHARE = 2048, /* The elements of a band for each member. */
     FEW_VISITS = 16,
-    PATIENCE = 8, /* A band is made when this part of its cost has been wasted. */
+    PATIENCE = 8,   /* A band is made when this part of its cost has been wasted. */
     MOST_LOADS = 2, /* At once, as a band that is being made is outside the budget. */
 };
 

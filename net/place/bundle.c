@@ -132,6 +132,17 @@ static int bundled_read(struct source *source, void *out, size_t size, uint64_t 
     return cached_read_pages(slice.source, out, size, slice.offset + offset, err);
 }
 
+static int bundled_shun(struct source *source, const struct extent *ranges, size_t count,
+                        struct error *err)
+{
+    struct slice slice = bundled_slice(source);
+    AUTO(free) struct extent *moved = NULL;
+    NEW_RAW(moved, count, err);
+    for (size_t i = 0; i < count; i++)
+        moved[i] = (struct extent){slice.offset + ranges[i].offset, ranges[i].size};
+    return source_shun(slice.source, moved, count, err);
+}
+
 static bool bundled_forget(struct source *source, struct extent range)
 {
     struct slice slice = bundled_slice(source);
@@ -153,6 +164,7 @@ static const struct source_ops bundled_ops = {
     .read = bundled_read,
     .lend = bundled_lend,
     .backing = backing_in_cache,
+    .shun = bundled_shun,
     .forget = bundled_forget,
     .describe = bundled_describe,
     .close = bundled_close,

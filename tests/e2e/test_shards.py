@@ -15,6 +15,7 @@ from tests.support.harness import (
     MOUNT,
     check_tree,
     check_values,
+    evict,
     hurray,
     noise,
     refusal,
@@ -75,7 +76,7 @@ def test_every_kind_of_source(mount, save, serve, web):
     check_shard(mount(save(wire.stream(unnamed)), "shard=2").path, unnamed, 2)
     check_shard(mount("m.hrry.zst", "shard=0", "verify").path, items, 0)
     check_shard(mount(f"{server.url}/m.hrry", "shard=1").path, items, 1)
-    check_shard(mount(serve(path).url, "shard=1") / "m.hrry", items, 1)
+    check_shard(mount(serve(path).url, "shard=1").path, items, 1)
 
 
 def test_the_sidecars_and_the_model(mount, save):
@@ -168,3 +169,52 @@ def test_a_kept_file_with_other_ranks_members_is_left_out(mount, save):
     view = mounted / ".views/safetensors"
     assert sorted(os.listdir(view)) == ["model.safetensors", "notes.txt"]
     assert bytes(model_of(view)["parts.hrry/w"]["data"]) == b"\2"
+
+
+RANKS, SHARE = 4, 10 * MIB
+
+
+@pytest.fixture(scope="module")
+def weights(tmp_path_factory):
+    """Members that start the prefetch, and members that are a part of one block of the cache."""
+    sizes = [3 * MIB + 4096, 3 * MIB - 4096, 2 * MIB, *[MIB // 4] * 8]
+    items = [split(noise(RANKS * size, n), RANKS, name=f"w{n}") for n, size in enumerate(sizes)]
+    path = tmp_path_factory.mktemp("weights") / "model.hrry"
+    path.write_bytes(wire.container(items))
+    return path, items
+
+
+def read_everything(folder, items, rank):
+    for item in items:
+        assert (folder / f"{item.name}.bin").read_bytes() == item.members[rank].buffers[0]
+
+
+@pytest.mark.plain_build
+@pytest.mark.parametrize("how", ["read", "preload", "verify"])
+def test_a_rank_fetches_only_its_share(how, weights, mount, web):
+    path, items = weights
+    content = path.read_bytes()
+    server = web(lambda request: request.serve(content))
+    mounted = mount(f"{server.url}/model.hrry", "shard=1", *[how] * (how != "read"))
+    if how != "read":
+        wait_until(lambda: server.sent >= SHARE)
+    read_everything(mounted.path, items, 1)
+    mounted.unmount()
+    assert SHARE <= server.sent < SHARE + 2 * MIB
+
+
+def test_a_rank_takes_only_its_share_from_a_server_and_a_disk(weights, mount, serve):
+    path, items = weights
+    mounted = mount(serve(path).url, "shard=2")
+    read_everything(mounted.path, items, 2)
+    assert SHARE <= mounted.status()["cache"]["fetched_bytes"] < SHARE + MIB
+
+    def bytes_read():
+        with open(f"/proc/{mounted.pid}/io") as counts:
+            return int(dict(line.split() for line in counts)["read_bytes:"])
+
+    evict(path)
+    mounted = mount(path, "shard=0", "io=direct")
+    before = bytes_read()
+    read_everything(mounted.path, items, 0)
+    assert bytes_read() - before < SHARE + MIB

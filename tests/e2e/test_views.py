@@ -254,7 +254,7 @@ def test_a_file_whose_start_cannot_be_read_is_not_taken_for_no_tensors(mount, sa
     unreadable = mount(save(wire.stream([bad])), "view=npy") / "000000.npy"
     save(wire.stream([wire.dense(np.arange(3))]), "folder/good.hry")
     (tmp_path / "folder/blob").symlink_to(unreadable)
-    listing = run(HURRAY, "ls", "folder")
+    listing = run(HURRAY, "ls", "folder", status=1)
     assert b"good.hry" in listing.stdout
     assert re.search(rb"blob: .*Input/output", listing.stderr)
     assert re.search("blob: .*Input/output", refusal(HURRAY, "pack", "folder", "-o", "out.hry"))
