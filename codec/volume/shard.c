@@ -1,5 +1,6 @@
 #include "codec/volume/shard.h"
 
+#include "codec/volume/annex.h"
 #include "codec/volume/graft.h"
 
 struct sharding {
@@ -120,35 +121,21 @@ static int shard_links(struct sharding *s, struct error *err)
     return 0;
 }
 
-/* The head's type, if the member is quantized and that is one of the format's own floats. */
-static uint8_t original_type_of(const struct item *head, const struct item *member)
-{
-    struct descriptor d;
-    item_decode(member, &d);
-    bool is_quantized = d.flags & HAS_QUANTIZATION;
-    item_decode(head, &d);
-    const struct dtype *type = descriptor_type(&d);
-    return is_quantized && type && type == dtype_by_tag(d.type) && type->kind == KIND_FLOAT
-               ? d.type
-               : member->original_type;
-}
-
 /* To a kept file the member's copy is that of the head. */
 static int take_member(struct sharding *s, uint32_t index, struct error *err)
 {
     struct graft *graft = &s->graft;
     const struct item *head = volume_item(graft->from, index);
+    struct descriptor d;
     uint32_t chosen;
+    item_decode(head, &d);
     if (!volume_find_position(graft->from, index, s->position, &chosen)) {
-        uint32_t count = 0;
-        VOLUME_EACH_MEMBER(graft->from, index, member)
-            count++;
         error_set(err, ERANGE, "there is no shard %u: this partition has %u, numbered from 0",
-                  s->position, count);
+                  s->position, d.composite.member_count);
         return volume_blame(graft->from, index, err);
     }
     struct item member = *volume_item(graft->from, chosen);
-    member.original_type = original_type_of(head, &member);
+    item_set_original(&member, descriptor_type(&d));
     member.position = head->position;
     graft->copies[index] = graft->builder->count;
     TRY(builder_copy(graft->builder, &member, item_name(head), graft_source(graft, member.source),

@@ -1,7 +1,7 @@
 /* A generated file of .views/safetensors: logical tensors, each under its key. */
 #include "codec/base/sort.h"
 #include "codec/foreign/safetensors.h"
-#include "codec/volume/kv.h"
+#include "codec/volume/annex.h"
 #include "fs/tree/node.h"
 
 #define PAGE 4096
@@ -21,10 +21,7 @@ static void model_tensor_free(struct model_tensor *tensor)
 /* What was quantized comes back in the type that it had, so that a model loads as it did. */
 static const struct dtype *type_of(const struct item *item, const struct logical *logical)
 {
-    const struct dtype *original = item->original_type ? dtype_by_tag(item->original_type) : NULL;
-    bool applies =
-        original && original->safetensors && logical->type == dtype_by_tag(DTYPE_FLOAT32);
-    return applies ? original : logical->type;
+    return logical->type && item_original(item) ? item_original(item) : logical->type;
 }
 
 static int describe(const struct branch *branch, uint32_t index, struct model_tensor *out,
@@ -95,12 +92,14 @@ static int order_tensors(const struct branch *branch, const struct kept *file, s
 }
 
 /* transformers wants a "format", and the absence of a KV section is no reason to fail it. */
-static int begin_header(const struct branch *branch, struct bytes *header, struct error *err)
+static int begin_header(const struct branch *branch, const struct kept *kept, struct bytes *header,
+                        struct error *err)
 {
     AUTO(json_decref) json_t *metadata = json_object();
     struct kv_entry entry;
     uint32_t config;
-    for (struct cursor entries = kv_begin(volume_kv(branch->volume)); kv_next(&entries, &entry);) {
+    struct span kv = kept && kept->metadata.size ? kept->metadata : volume_kv(branch->volume);
+    for (struct cursor entries = kv_begin(kv); kv_next(&entries, &entry);) {
         if (entry.type == KV_STRING && !entry.is_array && !kv_is_own(&entry) &&
             json_object_setn_new(metadata, (const char *)entry.key.data, entry.key.size,
                                  json_from_text(kv_content(&entry))))
@@ -145,7 +144,7 @@ static int build_model(const struct branch *branch, const struct branch *tensors
     TRY(regions_new(&data, err));
     TRY(regions_own(file, &data->source, err));
     TRY(order_tensors(tensors, kept, &order, err));
-    TRY(begin_header(branch, &header, err));
+    TRY(begin_header(branch, kept, &header, err));
     LIST_EACH(const struct pair, tensor, &order)
         TRY(add_tensor(tensors, (uint32_t)tensor->value, kept != NULL, &header, data, err));
     TRY(safetensors_end_header(PAGE, &header, err));

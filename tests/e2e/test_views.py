@@ -11,7 +11,16 @@ import safetensors
 import safetensors.numpy
 
 from tests.support import model, wire
-from tests.support.harness import HURRAY, assert_same, check_values, hurray, in_numpy_type, read_at, refusal, run
+from tests.support.harness import (
+    HURRAY,
+    assert_same,
+    check_values,
+    hurray,
+    in_numpy_type,
+    read_at,
+    refusal,
+    run,
+)
 
 
 def safetensors_of(folder):
