@@ -190,7 +190,7 @@ def read_everything(folder, items, rank):
 
 
 @pytest.mark.plain_build
-@pytest.mark.parametrize("how", ["read", "preload", "verify"])
+@pytest.mark.parametrize("how", ["read", "preload"])
 def test_a_rank_fetches_only_its_share(how, weights, mount, web):
     path, items = weights
     content = path.read_bytes()
@@ -203,11 +203,27 @@ def test_a_rank_fetches_only_its_share(how, weights, mount, web):
     assert SHARE <= server.sent < SHARE + 2 * MIB
 
 
+@pytest.mark.plain_build
+def test_a_rank_verifies_only_its_share_of_frames_on_the_hub(weights, hub, mount, tmp_path):
+    path, items = weights
+    hurray("pack", path, "-o", "m.hrry.zst", "--zstd")
+    hub.publish("a/b", {"m.hrry.zst": (tmp_path / "m.hrry.zst").read_bytes()})
+    mounted = mount("hf://a/b", "shard=1", "verify")
+    assert hub.store.sent >= SHARE
+    read_everything(mounted / "m.hrry.zst", items, 1)
+    mounted.unmount()
+    assert hub.store.sent < SHARE + 3 * MIB
+
+
 def test_a_rank_takes_only_its_share_from_a_server_and_a_disk(weights, mount, serve):
     path, items = weights
-    mounted = mount(serve(path).url, "shard=2")
-    read_everything(mounted.path, items, 2)
-    assert SHARE <= mounted.status()["cache"]["fetched_bytes"] < SHARE + MIB
+    os.mkdir("served")
+    for name in "ab":
+        os.link(path, f"served/{name}.hrry")
+    mounted = mount(serve("served").url, "shard=2")
+    for name in "ab":
+        read_everything(mounted / f"{name}.hrry", items, 2)
+    assert 2 * SHARE <= mounted.status()["cache"]["fetched_bytes"] < 2 * SHARE + MIB
 
     def bytes_read():
         with open(f"/proc/{mounted.pid}/io") as counts:
