@@ -6,6 +6,8 @@
 #include "codec/values/kernels.h"
 #include "codec/values/numbers.h"
 
+enum { LANES = 8 };
+
 static const struct scheme schemes[] = {
     {"int8", SCHEME_PER_BLOCK, DTYPE_INT8, DTYPE_FLOAT32, 2, 64},
     {"int4", SCHEME_PER_BLOCK, DTYPE_INT4, DTYPE_FLOAT32, 2, 64},
@@ -28,11 +30,46 @@ void loss_add(struct loss *sum, struct loss more)
     sum->largest_error = fmax(sum->largest_error, more.largest_error);
 }
 
+/* Gives the largest magnitude of each block in each lane of a vector. */
+static void fold_into_lanes(const float *values, size_t count, size_t block, float *out)
+{
+    for (const float *end = values + count; values < end; out += LANES) {
+        int32_t lanes[LANES] = {0};
+        for (size_t done = 0; done < block; done += LANES, values += LANES) {
+#pragma GCC unroll 8
+            for (size_t k = 0; k < LANES; k++)
+                lanes[k] = larger_magnitude(lanes[k], values[k]);
+        }
+#pragma GCC unroll 8
+        for (size_t k = 0; k < LANES; k++)
+            out[k] = float_of_bits((uint32_t)lanes[k]);
+    }
+}
+
+/* The lanes are then halved for all blocks together, which is quicker than for one at a time. */
+static void find_largest(const float *values, size_t count, size_t block, float *largest)
+{
+    float halves[2][SCHEME_BATCH / 2];
+    if (block > LANES) {
+        fold_into_lanes(values, count, block, halves[1]);
+        values = halves[1];
+        count = count / block * LANES;
+        block = LANES;
+    }
+    for (unsigned turn = 0; block > 1; block /= 2, turn ^= 1) {
+        float *out = block == 2 ? largest : halves[turn];
+        count /= 2;
+#pragma omp simd
+        for (size_t i = 0; i < count; i++)
+            out[i] = float_of_bits(
+                (uint32_t)larger_magnitude(larger_magnitude(0, values[2 * i]), values[2 * i + 1]));
+        values = out;
+    }
+}
+
 /* Only NF4 allows a scale of 0, and the highest code must not come back as an infinity. */
 static float scale_for(const struct scheme *scheme, float largest)
 {
-    if (scheme->tag == SCHEME_NF4)
-        return largest;
     float top = scheme->code_type == DTYPE_INT8 ? 127 : 7;
     float scale = scheme->tag == SCHEME_MXFP
                       ? float_of_bits(bits_of_float(largest) & FLOAT_INFINITY_BITS) / 4
@@ -42,14 +79,14 @@ static float scale_for(const struct scheme *scheme, float largest)
     return scale > FLT_MIN ? scale : FLT_MIN;
 }
 
-bool batch_find_scales(struct batch *batch, float limit)
+static bool find_scales(struct batch *batch, float limit)
 {
-    for (size_t at = 0, number = 0; at < batch->count; at += batch->block) {
-        float largest = largest_magnitude(batch->values + at, batch->block);
-        if (!islessequal(largest, limit))
-            return false;
-        batch->scales[number++] = scale_for(batch->scheme, largest);
-    }
+    size_t count = batch->count / batch->block;
+    find_largest(batch->values, batch->count, batch->block, batch->scales);
+    if (!islessequal(largest_magnitude(batch->scales, count), limit))
+        return false;
+    for (size_t i = 0; batch->scheme->tag != SCHEME_NF4 && i < count; i++)
+        batch->scales[i] = scale_for(batch->scheme, batch->scales[i]);
     return true;
 }
 
@@ -114,7 +151,7 @@ static struct loss measure(const struct batch *batch, const float *scales, const
                          (double)float_of_bits((uint32_t)worst)};
 }
 
-struct loss batch_encode(const struct batch *batch, uint8_t *codes)
+static struct loss encode(const struct batch *batch, uint8_t *codes)
 {
     float scales[SCHEME_BATCH];
     float ratios[SCHEME_BATCH];
@@ -131,4 +168,24 @@ struct loss batch_encode(const struct batch *batch, uint8_t *codes)
     }
     choose_codes(batch->scheme, ratios, batch->count, codes);
     return measure(batch, scales, ratios);
+}
+
+WIDE static bool find_scales_wide(struct batch *batch, float limit)
+{
+    return find_scales(batch, limit);
+}
+
+WIDE static struct loss encode_wide(const struct batch *batch, uint8_t *codes)
+{
+    return encode(batch, codes);
+}
+
+bool batch_find_scales(struct batch *batch, float limit)
+{
+    return (runs_wide() ? find_scales_wide : find_scales)(batch, limit);
+}
+
+struct loss batch_encode(const struct batch *batch, uint8_t *codes)
+{
+    return (runs_wide() ? encode_wide : encode)(batch, codes);
 }

@@ -3,16 +3,10 @@
  * turns it into vector instructions. */
 #include "codec/values/gguf_blocks.h"
 
+#include "codec/values/kernels.h"
 #include "codec/values/tensor.h"
 
 #define INLINE __attribute__((always_inline)) static inline
-
-INLINE float float_of_bits(uint32_t bits)
-{
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
 
 INLINE float half_at(const uint8_t *in)
 {
@@ -182,23 +176,15 @@ void gguf_decode_portable(const struct gguf_type *type, const uint8_t *blocks, s
     decode_blocks(*type, blocks, count, out);
 }
 
-#ifdef __x86_64__
-__attribute__((target("avx2"))) static void
-decode_avx2(const struct gguf_type *type, const uint8_t *blocks, size_t count, float *out)
+WIDE static void decode_wide(const struct gguf_type *type, const uint8_t *blocks, size_t count,
+                             float *out)
 {
     decode_blocks(*type, blocks, count, out);
 }
-#endif
 
 void gguf_decode(const struct gguf_type *type, const uint8_t *blocks, size_t count, float *out)
 {
-#ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2")) {
-        decode_avx2(type, blocks, count, out);
-        return;
-    }
-#endif
-    gguf_decode_portable(type, blocks, count, out);
+    (runs_wide() ? decode_wide : gguf_decode_portable)(type, blocks, count, out);
 }
 
 /* A block at either end of the range may be wanted only in part. */

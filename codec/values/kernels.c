@@ -47,8 +47,7 @@ static inline int32_t select_bits(bool first, int32_t a, int32_t b)
 }
 
 /* A normal result is rounded in the integer, and a subnormal one by a float addition. */
-__attribute__((always_inline)) static inline void narrow(const float *in, size_t count,
-                                                         struct narrowing how, uint16_t *out)
+static void narrow(const float *in, size_t count, struct narrowing how, uint16_t *out)
 {
     uint32_t bias = (1U << (how.shift - 1)) - 1 + (1U << 23) - (uint32_t)how.smallest_normal;
 #pragma omp simd
@@ -72,9 +71,7 @@ const struct kernels portable_kernels = {"portable",     unpack_nibbles, affine,
 #ifdef __x86_64__
 #include <immintrin.h>
 
-#define AVX2 __attribute__((target("avx2,f16c")))
-
-AVX2 static void unpack_nibbles_avx2(const uint8_t *in, size_t size, bool is_signed, uint8_t *out)
+WIDE static void unpack_nibbles_avx2(const uint8_t *in, size_t size, bool is_signed, uint8_t *out)
 {
     __m256i sign = _mm256_set1_epi8(is_signed ? 8 : 0);
     size_t i = 0;
@@ -88,7 +85,7 @@ AVX2 static void unpack_nibbles_avx2(const uint8_t *in, size_t size, bool is_sig
     unpack_nibbles(in + i, size - i, is_signed, out + 2 * i);
 }
 
-AVX2 static void affine_avx2(const uint8_t *codes, size_t count, bool is_signed, int32_t zero,
+WIDE static void affine_avx2(const uint8_t *codes, size_t count, bool is_signed, int32_t zero,
                              float scale, float *out)
 {
     size_t i = 0;
@@ -102,7 +99,7 @@ AVX2 static void affine_avx2(const uint8_t *codes, size_t count, bool is_signed,
         affine(codes + i, count - i, is_signed, zero, scale, out + i);
 }
 
-AVX2 static void lookup_avx2(const uint8_t *codes, size_t count, const float levels[16],
+WIDE static void lookup_avx2(const uint8_t *codes, size_t count, const float levels[16],
                              float scale, float *out)
 {
     __m256 low = _mm256_mul_ps(_mm256_set1_ps(scale), _mm256_loadu_ps(levels));
@@ -118,7 +115,7 @@ AVX2 static void lookup_avx2(const uint8_t *codes, size_t count, const float lev
         lookup(codes + i, count - i, levels, scale, out + i);
 }
 
-AVX2 static void widen_bfloat16_avx2(const uint16_t *in, size_t count, float *out)
+WIDE static void widen_bfloat16_avx2(const uint16_t *in, size_t count, float *out)
 {
     size_t i = 0;
     for (; i + 8 <= count; i += 8) {
@@ -128,7 +125,7 @@ AVX2 static void widen_bfloat16_avx2(const uint16_t *in, size_t count, float *ou
     widen_bfloat16(in + i, count - i, out + i);
 }
 
-AVX2 static void widen_float16_avx2(const uint16_t *in, size_t count, float *out)
+WIDE static void widen_float16_avx2(const uint16_t *in, size_t count, float *out)
 {
     size_t i = 0;
     for (; i + 8 <= count; i += 8)
@@ -136,7 +133,7 @@ AVX2 static void widen_float16_avx2(const uint16_t *in, size_t count, float *out
     widen_float16(in + i, count - i, out + i);
 }
 
-AVX2 static void narrow_avx2(const float *in, size_t count, struct narrowing how, uint16_t *out)
+WIDE static void narrow_avx2(const float *in, size_t count, struct narrowing how, uint16_t *out)
 {
     narrow(in, count, how, out);
 }
@@ -149,7 +146,7 @@ static const struct kernels avx2_kernels = {"avx2",      unpack_nibbles_avx2, af
 const struct kernels *kernels_best(void)
 {
 #ifdef __x86_64__
-    if (__builtin_cpu_supports("avx2")) /* Every such processor has F16C. */
+    if (runs_wide())
         return &avx2_kernels;
 #endif
     return &portable_kernels;

@@ -3,6 +3,16 @@
 
 #include "codec/base/number.h"
 
+/* Compiles a function, with all that it calls, for wider vectors than every processor has. Call it
+ * only if runs_wide(). */
+#ifdef __x86_64__
+#define WIDE __attribute__((target("avx2,f16c"), flatten))
+#define runs_wide() __builtin_cpu_supports("avx2") /* Every such processor has F16C. */
+#else
+#define WIDE
+#define runs_wide() false
+#endif
+
 enum { FLOAT_MAGNITUDE_BITS = 0x7FFFFFFF, FLOAT_INFINITY_BITS = 0x7F800000 };
 
 static inline uint32_t bits_of_float(float value)

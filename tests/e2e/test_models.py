@@ -10,7 +10,7 @@ import safetensors.numpy
 from tests.support import wire
 from tests.support.docs import RECIPES, mounts_ended, run_section
 from tests.support.folders import check_view
-from tests.support.harness import MOUNT, hurray, run, wait_until
+from tests.support.harness import MOUNT, ROOT, hurray, run, wait_until
 
 pytestmark = [pytest.mark.models, pytest.mark.timeout(900)]
 MODELS = "sentence-transformers/all-MiniLM-L6-v2", "openai-community/gpt2"
@@ -212,3 +212,35 @@ def test_the_recipe_for_diffusers(fuse):
     with mounts_ended():
         run_section(RECIPES, "diffusers", SAVE_IMAGES)
     assert np.array_equal(np.load("outputs.npy"), outputs("pipeline-folder")[1])
+
+
+def test_a_model_packed_as_int8_is_about_as_good(folders, mount):
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    def perplexity(folder):
+        text = (ROOT / "LICENSE-APACHE").read_text()
+        tokens = AutoTokenizer.from_pretrained(folder)(" ".join(text.split()), return_tensors="pt")
+        tokens = tokens.input_ids[:, :1024]
+        with torch.no_grad():
+            loss = AutoModelForCausalLM.from_pretrained(folder)(tokens, labels=tokens).loss
+        return float(loss.exp())
+
+    hurray("pack", folders[1], "--quantize", "int8", "-o", "int8.hry")
+    assert os.path.getsize("int8.hry") < 0.3 * os.path.getsize(f"{folders[1]}/model.safetensors")
+    before, after = perplexity(folders[1]), perplexity(mount("int8.hry") / ".views/safetensors")
+    print(f"perplexity: {before:.4f} before, {after:.4f} after")
+    assert 0 < abs(after / before - 1) < 0.02
+
+
+def test_a_quantized_model_loads_in_its_own_type(folders, mount):
+    import torch
+    from transformers import AutoModel
+
+    model = AutoModel.from_pretrained(folders[0], dtype=torch.bfloat16)
+    model.config.save_pretrained("model")
+    torch.save(model.state_dict(), "model/pytorch_model.bin")
+    hurray("pack", "model", "--quantize", "int8", "-o", "int8.hry")
+    loaded = AutoModel.from_pretrained(mount("int8.hry") / ".views/safetensors", dtype="auto")
+    assert {parameter.dtype for parameter in loaded.parameters()} == {torch.bfloat16}
+    assert np.allclose(last_state(loaded.float()), last_state(model.float()), atol=0.1)

@@ -182,12 +182,17 @@ def is_float(values):
     return "float" in values.dtype.name
 
 
+def is_odd(tensor):
+    """The reference reads no composite in an overlay, and float8_e8m0 has no zero for a gap."""
+    has_gaps = tensor.stored is not None and tensor.dtype == "float8_e8m0"
+    return has_gaps or (tensor.members and tensor.role is not None)
+
+
 @pytest.fixture(scope="module")
 def anything():
-    """But for a composite in an overlay, which the reference does not read."""
     rng = np.random.default_rng(5)
     items = [model.random_item(rng) for _ in range(120)]
-    return model.named([i for i in items if all(t.role is None for t in i.walk() if t.members)])
+    return model.named([item for item in items if not any(map(is_odd, item.walk()))])
 
 
 @pytest.mark.parametrize("flags", ["--shard 2", "--shard 3:-1", "--dtype float64 --shard 2:1"])
