@@ -3,7 +3,6 @@
 #include "codec/volume/kept.h"
 
 #define ORIGINAL_PREFIX KV_OWN_PREFIX "quantized_from/"
-#define FILES_KEY KV_OWN_PREFIX "file_metadata"
 
 const struct dtype *item_original(const struct item *item)
 {
@@ -68,9 +67,9 @@ int annex_write(const struct volume *folded, const struct volume *unfolded, stru
         bytes_counted(&files, file->metadata, 4);
     }
     TRY(bytes_check(&files, err));
-    return files.size
-               ? kv_list_add_content(kv, span_of(FILES_KEY), KV_BYTES, bytes_span(&files), err)
-               : 0;
+    return files.size ? kv_list_add_content(kv, span_of(FILE_METADATA_KEY), KV_BYTES,
+                                            bytes_span(&files), err)
+                      : 0;
 }
 
 void annex_read_types(struct volume *folded)
@@ -90,15 +89,16 @@ void annex_read_types(struct volume *folded)
 int annex_read_files(const struct volume *folded, struct volume *unfolded, struct error *err)
 {
     struct kv_entry entry;
-    if (!kv_find(folded->kv, FILES_KEY, &entry) || entry.type != KV_BYTES || entry.is_array)
+    if (!kv_find(folded->kv, FILE_METADATA_KEY, &entry) || entry.type != KV_BYTES || entry.is_array)
         return 0;
     for (struct cursor in = {kv_content(&entry), false}; in.rest.size;) {
         uint64_t number = cursor_number(&in, 4);
         struct span section = cursor_counted(&in, 4);
         REQUIRE(!in.overrun && number < LIST_COUNT(struct kept, &unfolded->kept), err,
-                "KV entry '" FILES_KEY "' is cut short, or is about a file that does not exist");
+                "KV entry '" FILE_METADATA_KEY
+                "' is cut short, or is about a file that does not exist");
         if (kv_validate(section, err) != 0)
-            return fail_within(err, "KV entry '" FILES_KEY "'");
+            return fail_within(err, "KV entry '" FILE_METADATA_KEY "'");
         TRY(kept_set_metadata(unfolded, LIST_ITEMS(struct kept, &unfolded->kept) + number, section,
                               err));
     }

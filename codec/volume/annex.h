@@ -6,6 +6,8 @@
 #include "codec/volume/kv.h"
 #include "codec/volume/volume.h"
 
+#define FILE_METADATA_KEY KV_OWN_PREFIX "file_metadata"
+
 /* The type in which the safetensors view gives a quantized item, or NULL for float32. */
 const struct dtype *item_original(const struct item *item);
 /* Does nothing unless the item is quantized, and the view can hold the type, which may be NULL. */

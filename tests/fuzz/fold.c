@@ -1,6 +1,8 @@
-/* The input is the steps of a folded volume's record. Its items are always the same. */
+/* The input is the steps of a folded volume's record and, after the first '|', the metadata of its
+ * files. Its items are always the same. */
 #include "codec/volume/fold.h"
 
+#include "codec/volume/annex.h"
 #include "tests/fuzz/fuzz.h"
 
 static int add_items(struct builder *builder, struct error *err)
@@ -18,11 +20,12 @@ static int add_items(struct builder *builder, struct error *err)
     return 0;
 }
 
-static int make_folded(struct span steps, struct volume **out, struct error *err)
+static int make_folded(struct span input, struct volume **out, struct error *err)
 {
     AUTO(builder_free) struct builder *builder = NULL;
     AUTO_KV_LIST struct kv_list kv = {0};
     AUTO_BYTES struct bytes record = {0};
+    struct span steps = span_split(&input, '|');
     TRY(builder_new_volume((struct read_rules){0}, out, &builder, err));
     TRY(memory_source(span_of("bytes"), &(*out)->source, err));
     TRY(add_items(builder, err));
@@ -32,6 +35,7 @@ static int make_folded(struct span steps, struct volume **out, struct error *err
     bytes_number(&record, fold_checksum(*out, (*out)->count), 4);
     bytes_put(&record, steps);
     TRY(kv_list_add_content(&kv, span_of(FOLD_KEY), KV_BYTES, bytes_span(&record), err));
+    TRY(kv_list_add_content(&kv, span_of(FILE_METADATA_KEY), KV_BYTES, input, err));
     return volume_set_kv(*out, bytes_span(&kv.section), err);
 }
 

@@ -107,7 +107,9 @@ def fold_seeds():
     tree = items[0] + folder("d", 2, items[1], folder("e", 4, items[2]))
     stored = file("d/x", 1, (2, 0, 1, 1), (3, 0, 1, 4)) + struct.pack("<Q", 3)
     yield tree + b"\4" + file("d", 0) + file("y", 1) + stored
-    yield tree + file("w.safetensors", 2, (0, 0, 0, 0), (1, 0, 0, 0))
+    section = struct.pack("<I", 1) + wire.counted("H", "k") + wire.kv_value("v")
+    metadata = b"|" + struct.pack("<I", 0) + wire.counted("I", section)
+    yield tree + file("w.safetensors", 2, (0, 0, 0, 0), (1, 0, 0, 0)) + metadata
 
 
 def summed_container(item):
