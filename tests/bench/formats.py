@@ -1,6 +1,8 @@
 """The writer, the views and zstd."""
 
+import contextlib
 import os
+import shutil
 import struct
 import subprocess
 import time
@@ -13,6 +15,7 @@ from tests.bench.rig import (
     GIB,
     Rig,
     hurray_mount,
+    hurray_server,
     mounted_by,
     speed,
     timed,
@@ -44,6 +47,36 @@ def pack(rig):
     hurray("pack", source, "-o", "out")
     run("cmp", "-i", f"{len(header)}:4096", "-n", str(GIB), source, "out")
     rig.add("packing 1 GiB of safetensors", got["pack"], "cp and sync", got["cp"], "s", 1.2, True)
+
+
+def checksums(rig):
+    """What the daemon reads itself, from a container with checksums and from one without."""
+    crc = work_on(raw := write_tensor("raw", None))[1]
+    source = write_tensor("source", wire.container_pieces)
+    hurray("pack", source, "-o", "with")
+    hurray("pack", source, "-o", "without", "--no-checksums")
+    crcs = {"read": crc, "random": work_on(raw, "random")[1]}
+
+    def read(name, way, work, cached):
+        work_on(name) if cached else evict(name)
+        shutil.rmtree("cache", ignore_errors=True)
+        with contextlib.ExitStack() as stack:
+            if way == "served":
+                name, way = stack.enter_context(hurray_server(name)).url, "auto"
+            mount = stack.enter_context(hurray_mount(name, f"io={way}"))
+            warm_memory()
+            return speed(mount / "t.bin", crcs[work], work)
+
+    for label, *how in (
+        ("a cold read through extents", "extents", "read", False),
+        ("a cold read through the relay", "relay", "read", False),
+        ("a cached source through the relay", "relay", "read", True),
+        ("a cached source with io=splice", "splice", "read", True),
+        ("random pages of a cached source with io=splice", "splice", "random", True),
+        ("a first read from a server", "served", "read", True),
+    ):
+        got = rig.interleave({name: partial(read, name, *how) for name in ("with", "without")})
+        rig.add(f"with checksums, {label}", got["with"], "without", got["without"], "GB/s")
 
 
 def nibbles(packed):

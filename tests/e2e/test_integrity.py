@@ -207,13 +207,16 @@ def test_the_same_from_other_sources(way, damaged, save, mount, serve):
     check_all_but_the_block(mounted, "m.hry" if way == "served directory" else "")
 
 
-def test_reads_of_any_place_and_size(sound, save, mount, web):
+@pytest.mark.parametrize("bits", [16, 20])
+def test_reads_of_any_place_and_size(bits, save, mount, web):
     """The later ones find their pages known."""
+    sound = sums.container(ITEMS, bits)
+    assert verify(save(sound)) == ""
     rng = np.random.default_rng(0)
     remote = web(lambda request: request.serve(sound)).url + "/m.hry"
     for source, io in (save(sound), "direct"), (save(sound), "splice"), (remote, "auto"):
         with past_the_page_cache(mount(source, f"io={io}") / "w.bin") as read:
-            for _ in range(150):
+            for _ in range(80):
                 start, size = int(rng.integers(W.size)), int(2 ** rng.uniform(0, 20.5))
                 assert read(start, size) == W[start : start + size].tobytes()
 

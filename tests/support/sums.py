@@ -3,6 +3,8 @@
 import ctypes
 import struct
 
+from tests.support import wire
+
 KEY = "hurrayfs:checksums"
 BLOCK = 1 << 16
 
@@ -19,18 +21,27 @@ def short(data):
     return struct.pack("<I", xxh3(data) % 2**32)
 
 
-def of_blocks(tensor):
+def of_blocks(tensor, bits=16):
     return b"".join(
-        short(buffer[start : start + BLOCK])
+        short(buffer[start : start + 2**bits])
         for buffer in tensor.buffers
-        for start in range(0, len(buffer), BLOCK)
+        for start in range(0, len(buffer), 2**bits)
     )
 
 
-def record(items, header=b"", before=b"", trailer=bytes(32)):
+def record(items, header=b"", before=b"", trailer=bytes(32), bits=16):
     """`before` is the KV section up to the record."""
-    body = b"\1\x10" + trailer[:32] + struct.pack("<Q", xxh3(before, xxh3(header)))
+    body = bytes([1, bits]) + trailer[:32] + struct.pack("<Q", xxh3(before, xxh3(header)))
     for tensor in (tensor for item in items for tensor in item.walk()):
-        blocks = of_blocks(tensor)
+        blocks = of_blocks(tensor, bits)
         body += short(tensor.descriptor()) + struct.pack("<I", len(blocks) // 4) + blocks
     return body + struct.pack("<Q", xxh3(body))
+
+
+def container(items, bits):
+    """The record's size decides the trailer, and its content does not."""
+    draft = record(items, bits=bits)
+    file = wire.container(items, {KEY: draft})
+    start = struct.unpack_from("<Q", file, len(file) - 24)[0]
+    before = file[start : file.rindex(draft)]
+    return file.replace(draft, record(items, file[:64], before, file[-40:], bits))
