@@ -3,6 +3,7 @@
 #define SMALLEST_TRACKED (16 * KIB) /* Descriptors and single pages say nothing of a sequence. */
 #define REORDERING (4 * MIB)
 #define SEQUENTIAL_RUN (2 * MIB) /* The kernel reads this much around a single page fault. */
+#define MARGINS (128 * KIB)      /* Checksums widen a read by this, and read parts of it twice. */
 #define ACTIVE_READS 256         /* A reader is idle after others made this many reads. */
 
 static bool continues(const struct reader *reader, size_t size, uint64_t offset)
@@ -27,14 +28,15 @@ struct reader *readers_note(struct readers *readers, void *source, size_t size, 
         active += reader->run > SEQUENTIAL_RUN && reader->used + ACTIVE_READS > readers->clock;
     }
     if (!found) {
-        *oldest = (struct reader){source, offset + size, .used = readers->clock};
+        *oldest = (struct reader){source, offset + size, .start = offset, .used = readers->clock};
         return NULL;
     }
 
     found->used = readers->clock;
     found->next = max_u64(found->next, offset + size);
     found->run += size;
-    if (found->run <= SEQUENTIAL_RUN)
+    found->start = min_u64(found->start, offset);
+    if (found->run <= SEQUENTIAL_RUN || found->next - found->start <= SEQUENTIAL_RUN + MARGINS)
         return NULL;
     found->window = min_u64(2 * found->run, readers->window / max_u64(active, 1));
     found->ahead = max_u64(found->ahead, found->next);

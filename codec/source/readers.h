@@ -10,6 +10,7 @@ enum { MAX_READERS = 128 };
 struct reader {
     void *source;    /* NULL if the slot is free. */
     uint64_t next;   /* The end of the furthest read. */
+    uint64_t start;  /* The start of the earliest. */
     uint64_t run;    /* Bytes read in sequence. */
     uint64_t window; /* How far it is worth reading ahead of it. */
     uint64_t ahead;  /* How far that has got. The caller moves it on. */

@@ -20,6 +20,7 @@ from tests.support.harness import (
     ROOT,
     evict,
     hurray,
+    need_erofs,
     noise,
     read_at,
     refusal,
@@ -193,6 +194,13 @@ def test_a_damaged_block_is_eio_and_the_rest_is_read(io, damaged, save, mount):
         (mounted / ".views/npy/w.npy").read_bytes()
 
 
+def test_extents_are_still_taken_and_are_not_checked(damaged, save, mount):
+    need_erofs()
+    mounted = mount(save(damaged))
+    assert (mounted / "w.bin").read_bytes() == flip(W.tobytes(), BAD + 5000)
+    assert mounted.status()["opens"]["extents"] == 1
+
+
 @pytest.mark.parametrize("way", ["pipe", "zstd", "served", "served directory"])
 def test_the_same_from_other_sources(way, damaged, save, mount, serve):
     if way == "pipe":
@@ -232,6 +240,18 @@ def test_small_reads_cost_a_block_only_once(sound, save, mount):
         for start in range(BAD, BAD + BLOCK, 4096):
             assert read(start, 10) == W[start : start + 10].tobytes()
         assert BLOCK < bytes_read() - before < 3 * BLOCK
+
+
+def test_checking_makes_no_sparse_reader_look_sequential(web, mount):
+    """Two MiB are what the kernel reads around one page fault."""
+    content = pack(wire.container([wire.dense(np.zeros(16 * MIB, "u1"), "t")]))
+    server = web(lambda request: request.serve(content))
+    mounted = mount(server.url + "/m.hry")
+    with past_the_page_cache(mounted / "t.bin") as read:
+        assert read(MIB - 40_000, 2 * MIB) == bytes(2 * MIB)
+        assert read(15 * MIB, 1) == bytes(1)
+    mounted.unmount()
+    assert server.sent < 5.5 * MIB
 
 
 @pytest.mark.parametrize("way", ["ranges", "whole", "zstd"])
