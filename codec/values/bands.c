@@ -65,7 +65,8 @@ static int is_due(struct bands *bands, const struct tensor *head, uint64_t first
     TRY(count_visits(head, first, count, &visits, err));
     if (visits < FEW_VISITS || visits <= count / VISIT_COST)
         return 0;
-    uint64_t waste = bands->waste += visits - count / VISIT_COST;
+    bands->waste += visits - count / VISIT_COST;
+    uint64_t waste = bands->waste;
     if (waste <= bands->enough)
         return 0;
     struct extent band = block_of_size(bands->length, descriptor_elements(&head->d), first);
