@@ -1,2 +1,12 @@
 codec_sources += files(
+    'compare.c',
+    'elements.c',
+    'lanes.c',
+    'notation.c',
+    'print.c',
+    'specimen.c',
+    'stats.c',
+    'sweep.c',
+    'tensors.c',
+    'view.c',
 )

@@ -90,7 +90,7 @@ static void print_overview(void)
 {
     puts("Usage: hurray COMMAND [OPTION...]\n"
          "\n"
-         "Lists, checks, packs and serves tensors. mount.hurray mounts them as files.");
+         "Lists, inspects, packs and serves tensors. mount.hurray mounts them as files.");
     print_commands(NULL);
     print_meaning(printf("  help [COMMAND]"), "show a command's options and examples");
     puts("\n" SOURCE_HELP "\n"

@@ -6,7 +6,7 @@
 #include "fs/cli/help.h"
 #include "fs/system/service.h"
 
-enum { EXIT_USAGE = 2 };
+enum { EXIT_NO = 1, EXIT_USAGE = 2, EXIT_TROUBLE = 2 };
 
 /* Every command accepts all the settings of a source, so that a script can pass the same ones to
  * each. Its help names those that have an effect. */
@@ -133,14 +133,14 @@ static int run(const struct command *command, int argc, char **argv)
     arguments.subject = arguments.count ? arguments.operands[0] : NULL;
     if (command->run(&arguments, &err) == 0 &&
         (fflush(stdout) == 0 || fail_errno(&err, "cannot write") == 0))
-        return EXIT_SUCCESS;
+        return arguments.answer_is_no ? EXIT_NO : EXIT_SUCCESS;
     if (stop_requested)
         raise(stop_signal);
     if (err.code == EINVAL)
         return usage_error(command, &err);
     if (err.code != EPIPE) /* The reader, such as head(1), has seen enough. */
         report(arguments.subject, err.text);
-    return EXIT_FAILURE;
+    return command->compares ? EXIT_TROUBLE : EXIT_FAILURE;
 }
 
 int main(int argc, char **argv)
@@ -157,6 +157,6 @@ int main(int argc, char **argv)
         return puts("hurray " HURRAYFS_VERSION) < 0;
     if (*name)
         return unknown_command(NULL, name);
-    error_set(&err, EINVAL, "expected a command: ls, verify, pack, serve, get, put, rm or cache");
+    error_set(&err, EINVAL, "expected a command: ls, stats, pack, serve or another");
     return usage_error(NULL, &err);
 }

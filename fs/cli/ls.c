@@ -5,17 +5,7 @@
 #include "codec/format/layout.h"
 #include "codec/volume/stem.h"
 #include "fs/cli/commands.h"
-
-enum {
-    COLUMN_NAME,
-    COLUMN_TYPE,
-    COLUMN_SHAPE,
-    COLUMN_LAYOUT,
-    COLUMN_QUANTIZATION,
-    COLUMN_SIZE,
-    COLUMNS
-};
-enum { WIDEST_COLUMN = 64 }; /* A longer cell pushes its own row out, not all rows. */
+#include "fs/cli/grid.h"
 
 static void put_branches(const struct volume *volume, const struct item *item, bool own,
                          struct bytes *out)
@@ -56,55 +46,22 @@ static void put_row(const struct volume *volume, uint32_t index, struct bytes *o
                  format_size(volume_totals(volume, index, item->end).data_size).text);
 }
 
-static int characters(struct span text)
-{
-    int count = 0;
-    for (size_t i = 0; i < text.size; i++)
-        count += (text.data[i] & 0xC0) != 0x80;
-    return count;
-}
-
-static void measure_row(struct span row, int widths[COLUMNS])
-{
-    for (int column = 0; column < COLUMNS; column++) {
-        int width = characters(span_split(&row, '\t'));
-        widths[column] = width > widths[column] && width <= WIDEST_COLUMN ? width : widths[column];
-    }
-}
-
-static void print_row(struct span row, const int widths[COLUMNS])
-{
-    for (int column = 0; column < COLUMNS; column++) {
-        struct span cell = span_split(&row, '\t');
-        int padding = widths[column] > characters(cell) ? widths[column] - characters(cell) : 0;
-        if (column == COLUMN_SIZE)
-            printf("%*s%.*s\n", padding, "", SPAN_FORMAT(cell));
-        else
-            printf("%.*s%*s", SPAN_FORMAT(cell), padding + 2, "");
-    }
-}
-
-static int check_output(struct error *err)
-{
-    return ferror(stdout) ? fail_errno(err, "cannot write") : interrupt_check(err);
-}
-
 static int print_tree(const struct volume *volume, struct error *err)
 {
     struct span heading = span_of("NAME\tTYPE\tSHAPE\tLAYOUT\tQUANTIZATION\tSIZE");
     AUTO_BYTES struct bytes row = {0};
-    int widths[COLUMNS] = {0};
+    struct grid grid = {.alignment = "lllllr"};
     struct totals all = volume_totals(volume, 0, volume->count);
-    measure_row(heading, widths);
+    grid_measure(&grid, heading);
     for (uint32_t index = 0; index < volume->count; index++, row.size = 0) {
         put_row(volume, index, &row);
-        measure_row(bytes_span(&row), widths);
+        grid_measure(&grid, bytes_span(&row));
     }
-    print_row(heading, widths);
+    grid_print(&grid, heading);
     for (uint32_t index = 0; index < volume->count; index++, row.size = 0) {
         put_row(volume, index, &row);
         TRY(bytes_check(&row, err));
-        print_row(bytes_span(&row), widths);
+        grid_print(&grid, bytes_span(&row));
         TRY(check_output(err));
     }
     printf("%" PRIu64 " tensor%s, %" PRIu64 " composite%s, %s\n", all.tensors,

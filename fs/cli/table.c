@@ -13,7 +13,12 @@ enum {
     CACHE = 1 << 7,
     FETCH = 1 << 8,
     PRUNE = 1 << 9,
-    READERS = LS | VERIFY | PACK | PUT | FETCH, /* They take any source; `serve` takes no server. */
+    STATS = 1 << 10,
+    SHOW = 1 << 11,
+    DIFF = 1 << 12,
+    VIEWERS = LS | STATS | SHOW | DIFF,
+    /* They take any source; `serve` takes no server. */
+    READERS = VIEWERS | VERIFY | PACK | PUT | FETCH,
     CLIENTS = READERS | GET | RM,
 };
 
@@ -29,6 +34,31 @@ const struct command commands[] = {
                     "prints a line for each faulty item. A remote source is read from its server, "
                     "whatever the cache holds.",
      .examples = "hurray verify model.hry"},
+    {"stats", STATS, command_stats, "SOURCE [GLOB]", 1, 2, .reads_source = true,
+     .summary = "sum up each tensor's values, and find NaNs",
+     .description =
+         "Prints the minimum, maximum, mean and standard deviation of each tensor's finite values, "
+         "and counts its zeros, NaNs and infinities. GLOB chooses tensors by name. Quantized, "
+         "sparse and sharded tensors count as the values that they stand for.",
+     .examples = "hurray stats checkpoint.pt --check\n"
+                 "hurray stats model.gguf 'blk.0.*' --histogram"},
+    {"show", SHOW, command_show, "SOURCE NAME[SLICE]", 1, 2, .reads_source = true,
+     .summary = "print a tensor's values",
+     .description =
+         "Prints the values of a tensor, or of a slice of it, as NumPy would, and reads only what "
+         "it prints. SLICE is written as in NumPy. The only tensor of a source needs no NAME.",
+     .examples = "hurray show model.safetensors 'wte.weight[0, :8]'\n"
+                 "hurray show logits.npy '[..., -1]' --json"},
+    {"diff", DIFF, command_diff, "A B", 2, 2, "two sources, A and B", .reads_source = true,
+     .compares = true, .summary = "compare the tensors of two sources",
+     .description =
+         "Lists the tensors that were added, removed or changed from source A to source B, with "
+         "the largest difference. It compares names, shapes and values, whatever the formats, "
+         "types and layouts. Values are the same if |a - b| <= atol + rtol * |b|, or if both are "
+         "NaN.\n"
+         "Exits with 0 if the sources are the same, 1 if they differ, and 2 on trouble.",
+     .examples = "hurray diff step-100.pt step-200.pt\n"
+                 "hurray diff ~/models/gpt2 int8.hry --atol 0.05"},
     {"pack", PACK, command_pack, "SOURCE... -o OUT", 1, INT_MAX, .reads_source = true,
      .summary = "write sources as one Hurray container",
      .description =
@@ -104,7 +134,10 @@ const struct command *command_within(const struct command *outer, const char *wo
 }
 
 static const struct flag shared_flags[] = {
-    {{.name = "permissive"}, LS | SERVE | FETCH, NULL, "take what is left of a damaged source"},
+    {{.name = "permissive"},
+     VIEWERS | SERVE | FETCH,
+     NULL,
+     "take what is left of a damaged source"},
     {{.name = "max_depth"}, READERS | SERVE, "N", "let composites nest this deep (64)"},
     {{.name = "cache_dir"},
      READERS | SERVE | CACHE | PRUNE,
@@ -114,7 +147,10 @@ static const struct flag shared_flags[] = {
      READERS | SERVE | CACHE,
      "SIZE",
      "the cache's limit (at most 64G by default)"},
-    {{.name = "offline"}, LS | PACK | SERVE, NULL, "use what is wholly cached, and ask no server"},
+    {{.name = "offline"},
+     VIEWERS | PACK | SERVE,
+     NULL,
+     "use what is wholly cached, and ask no server"},
     {{.name = "timeout"}, CLIENTS | SERVE, "SECONDS", "how long to wait for a silent server (30)"},
     {{.name = "keys"}, READERS, "FILE", "the items to take from a server without a listing"},
     {{.name = "ca"}, CLIENTS, "FILE", "who vouches for the server, in PEM"},
@@ -145,6 +181,13 @@ void command_flags(const struct command *command, struct arguments *a, struct fl
     /* clang-format off */
     const struct flag own[] = {
         {{"json", .flag = &a->json}, LS, NULL, "print each item's sidecar on a line"},
+        {{"json", .flag = &a->json}, STATS, NULL, "print each tensor as a line of JSON"},
+        {{"json", .flag = &a->json}, SHOW, NULL, "print all the chosen values, as JSON"},
+        {{"json", .flag = &a->json}, DIFF, NULL, "print each tensor that differs as a line of JSON"},
+        {{"check", .flag = &a->check}, STATS, NULL, "exit with 1 if any value is not finite"},
+        {{"histogram", .flag = &a->histogram}, STATS, NULL, "draw one for each tensor"},
+        {{"atol", .text = &a->atol}, DIFF, "X", "the absolute tolerance (0)"},
+        {{"rtol", .text = &a->rtol}, DIFF, "X", "the tolerance relative to B's value (0)"},
         {{"json", .flag = &a->json}, CACHE, NULL, "print each source as a line of JSON"},
         {{"output", .text = &a->output, .letter = 'o'},
          PACK, "OUT", "a file, - for standard output, or s3://BUCKET/KEY"},

@@ -12,6 +12,7 @@ struct command {
     int least, most;
     const char *takes; /* For a wrong count of operands, if `operands` would not explain it. */
     bool reads_source;
+    bool compares; /* Like diff(1), it keeps status 1 for its answer, and fails with 2. */
     const char *summary, *description, *examples; /* The last two have a line for each one. */
 };
 
