@@ -26,7 +26,7 @@ static long double gap_between(struct number a, struct number b)
 {
     if (is_nan(a) || is_nan(b))
         return is_nan(a) && is_nan(b) ? 0 : (long double)NAN;
-    return magnitude((a.real == b.real ? 0 : a.real - b.real) + (a.rest - b.rest),
+    return magnitude(a.real == b.real ? 0 : a.real - b.real,
                      a.imaginary == b.imaginary ? 0 : a.imaginary - b.imaginary);
 }
 

@@ -98,22 +98,6 @@ int elements_widen(struct elements *elements, bool doubled, struct error *err)
     return 0;
 }
 
-static struct number decode_float128(const struct dtype *type, const uint8_t *code)
-{
-    enum { REST_BITS = 49 };
-    uint64_t high = load_le(code + 8, 8);
-    uint128 mantissa = (uint128)(high << 16 >> 16) << 64 | load_le(code, 8);
-    int exponent = (int)(high << 1 >> 49);
-    long double sign = high >> 63 ? -1 : 1;
-    if (exponent == (1 << type->exponent_bits) - 1)
-        return (struct number){.real = mantissa ? (long double)NAN : sign * HUGE_VALL};
-    mantissa |= (uint128)(exponent != 0) << type->mantissa_bits;
-    exponent = (exponent ? exponent : 1) - dtype_bias(type) - (int)type->mantissa_bits;
-    return (struct number){
-        .real = sign * ldexpl((uint64_t)(mantissa >> REST_BITS), exponent + REST_BITS),
-        .rest = sign * ldexpl((uint64_t)mantissa % ((uint64_t)1 << REST_BITS), exponent)};
-}
-
 struct number number_at(const struct elements *elements, size_t position)
 {
     const struct dtype *type = elements->type;
@@ -121,8 +105,6 @@ struct number number_at(const struct elements *elements, size_t position)
     const float *floats = code;
     const double *doubles = code;
     struct number number = {0};
-    if (type->tag == DTYPE_FLOAT128)
-        return decode_float128(type, code);
     if (type->kind == KIND_COMPLEX) {
         number.real = type->bits == 64 ? (long double)floats[0] : (long double)doubles[0];
         number.imaginary = type->bits == 64 ? (long double)floats[1] : (long double)doubles[1];

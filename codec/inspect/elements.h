@@ -38,9 +38,9 @@ static inline double wide_at(const struct elements *elements, size_t position)
                                                 : ((const double *)data)[position];
 }
 
-/* Holds any element. `rest` is what `real` has no room for of a float128. */
+/* Holds any element. */
 struct number {
-    long double real, imaginary, rest;
+    long double real, imaginary;
 };
 
 struct number number_at(const struct elements *elements, size_t position);

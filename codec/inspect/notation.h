@@ -1,5 +1,5 @@
 /* Numbers as NumPy 2.3 and later write them with the default options. Floats that it lacks are
- * written as float32, which holds them all, and float128 as float64. */
+ * written as float32, which holds them all. */
 #pragma once
 
 #include "codec/inspect/elements.h"

@@ -130,7 +130,7 @@ void put_real(bool whole, long double value, struct bytes *out)
 {
     if (isnan(value))
         bytes_printf(out, "nan");
-    else if (whole)
+    else if (whole && value <= UINT64_MAX)
         bytes_printf(out, "%.0Lf", value);
     else
         bytes_printf(out, "%.6Lg", value);

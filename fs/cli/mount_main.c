@@ -30,6 +30,7 @@ static const char help[] =
     "  verify                check buffer contents before mounting\n"
     "  permissive            mount what is left of a damaged source\n"
     "  max_depth=N           let composites nest this deep (64)\n"
+    "  shard=I               show only member I of each partition, from 0\n"
     "  follow                show changes to a folder, a server or a growing stream\n"
     "  remount               refresh the mount on DIR once\n"
     "  keep=SIZE             show only this much of a live stream's latest items\n"
