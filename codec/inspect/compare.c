@@ -57,10 +57,10 @@ static void compare_quickly(const struct elements *a, const struct elements *b,
         struct elements x = elements_part(a, done, BLOCK);
         struct elements y = elements_part(b, done, BLOCK);
         x.count = y.count = round_up(x.count, LANES);
-        struct gaps gaps = lanes_compare(&x, &y, tolerance);
-        out->beyond += gaps.beyond;
-        if (is_larger((long double)gaps.largest, (long double)largest)) {
-            largest = gaps.largest;
+        struct distance found = lanes_compare(&x, &y, tolerance);
+        out->beyond += found.beyond;
+        if (is_larger((long double)found.largest, (long double)largest)) {
+            largest = found.largest;
             out->position = done;
         }
     }
@@ -73,6 +73,15 @@ static void compare_quickly(const struct elements *a, const struct elements *b,
     }
 }
 
+static int read_piece(const struct comparison *comparison, size_t side, uint64_t first,
+                      size_t count, struct elements *out, struct error *err)
+{
+    const struct specimen *specimen = &comparison->sides[side];
+    return comparison->tiling.count
+               ? tiling_read(&comparison->tiling, specimen, first / PIECE_ELEMENTS, out, err)
+               : specimen_read(specimen, first, count, out, err);
+}
+
 static int compare_piece(const void *subject, uint64_t first, size_t count, void *result,
                          struct error *err)
 {
@@ -80,9 +89,9 @@ static int compare_piece(const void *subject, uint64_t first, size_t count, void
     struct difference *out = result;
     AUTO_ELEMENTS struct elements a = {0};
     AUTO_ELEMENTS struct elements b = {0};
-    TRY(specimen_read(&comparison->sides[0], first, count, &a, err));
-    TRY(specimen_read(&comparison->sides[1], first, count, &b, err));
-    if (a.type == b.type && memcmp(a.data, b.data, count * dtype_width(a.type)) == 0)
+    TRY(read_piece(comparison, 0, first, count, &a, err));
+    TRY(read_piece(comparison, 1, first, count, &b, err));
+    if (a.type == b.type && memcmp(a.data, b.data, a.count * dtype_width(a.type)) == 0)
         return 0;
     TRY(elements_widen(&a, false, err));
     TRY(elements_widen(&b, a.type->tag == DTYPE_FLOAT64, err));
@@ -93,7 +102,10 @@ static int compare_piece(const void *subject, uint64_t first, size_t count, void
         compare_exactly(&a, &b, comparison->tolerance, out);
     out->values[0] = number_at(&a, out->position);
     out->values[1] = number_at(&b, out->position);
-    out->position = specimen_position(&comparison->sides[0], first + out->position);
+    out->position = comparison->tiling.count
+                        ? tiling_position(&comparison->tiling, &comparison->sides->logical,
+                                          first / PIECE_ELEMENTS, out->position)
+                        : specimen_position(comparison->sides, first + out->position);
     return 0;
 }
 
@@ -112,6 +124,8 @@ static uint64_t measure(const void *subject, uint64_t *size)
 {
     const struct comparison *comparison = subject;
     *size = comparison->by_values ? specimen_size(&comparison->sides[0]) : 0;
+    if (comparison->tiling.count)
+        return comparison->tiling.count * PIECE_ELEMENTS;
     return comparison->by_values ? comparison->sides[0].count : 0;
 }
 
@@ -202,7 +216,7 @@ int comparison_begin(struct collection collections[2], struct match match,
         TRY(specimen_try_columns(a, err));
         TRY(specimen_try_columns(b, err));
         if (a->order != b->order)
-            a->order = b->order = ORDER_ROWS;
+            out->tiling = tiling_plan(&a->logical, PIECE_ELEMENTS);
     }
     return 0;
 }

@@ -5,6 +5,7 @@
 #include "codec/inspect/specimen.h"
 #include "codec/inspect/sweep.h"
 #include "codec/inspect/tensors.h"
+#include "codec/inspect/tiles.h"
 
 enum change {
     CHANGE_NONE,
@@ -27,6 +28,7 @@ struct comparison {
     struct specimen sides[2]; /* Without a collection where the tensor is missing. */
     struct tolerance tolerance;
     bool by_values;
+    struct tiling tiling; /* If the two are in different orders. Each piece is then a tile. */
     enum change change;
     struct difference difference;
 };

@@ -10,8 +10,9 @@ typedef double reals __attribute__((vector_size(WIDTH * sizeof(double))));
 typedef int64_t masks __attribute__((vector_size(WIDTH * sizeof(int64_t))));
 
 #define INLINE static inline __attribute__((always_inline))
-#define EACH_VECTOR(v) _Pragma("GCC unroll 2") for (size_t v = 0; (v) < VECTORS; (v)++) /* NOLINT  \
-                                                                                         */
+#define EACH_VECTOR(v)                                                                             \
+    _Pragma("GCC unroll 2") for (size_t v = 0; (v) < VECTORS; (v)++) /* NOLINT                     \
+                                                                      */
 #define FOUR(p) ((reals){(double)(p)[0], (double)(p)[1], (double)(p)[2], (double)(p)[3]})
 #define LOAD(elements, i, doubled)                                                                 \
     ((doubled) ? FOUR((const double *)(const void *)(elements)->data + (i))                        \
@@ -54,8 +55,8 @@ INLINE struct sums sum_as(const struct elements *values, bool doubled)
 }
 
 /* Unless it is `careful`, the result is right only if it is finite. */
-INLINE struct gaps compare_as(const struct elements *a, const struct elements *b,
-                              struct tolerance tolerance, bool doubled, bool careful)
+INLINE struct distance compare_as(const struct elements *a, const struct elements *b,
+                                  struct tolerance tolerance, bool doubled, bool careful)
 {
     reals largest[VECTORS] = {0};
     masks close = {0};
@@ -76,7 +77,7 @@ INLINE struct gaps compare_as(const struct elements *a, const struct elements *b
             largest[v] = CHOOSE((masks)gap > (masks)largest[v], gap, largest[v]);
         }
     }
-    struct gaps all = {.beyond = a->count};
+    struct distance all = {.beyond = a->count};
     for (size_t lane = 0; lane < WIDTH; lane++) {
         EACH_VECTOR(v)
         if (largest[v][lane] > all.largest || isnan(largest[v][lane]))
@@ -91,13 +92,13 @@ INLINE struct sums sum_any(const struct elements *values)
     return values->type->tag == DTYPE_FLOAT64 ? sum_as(values, true) : sum_as(values, false);
 }
 
-INLINE struct gaps compare_any(const struct elements *a, const struct elements *b,
-                               struct tolerance tolerance)
+INLINE struct distance compare_any(const struct elements *a, const struct elements *b,
+                                   struct tolerance tolerance)
 {
     if (a->type->tag == DTYPE_FLOAT64)
         return compare_as(a, b, tolerance, true, true);
-    struct gaps gaps = compare_as(a, b, tolerance, false, false);
-    return isfinite(gaps.largest) ? gaps : compare_as(a, b, tolerance, false, true);
+    struct distance found = compare_as(a, b, tolerance, false, false);
+    return isfinite(found.largest) ? found : compare_as(a, b, tolerance, false, true);
 }
 
 #ifdef __x86_64__
@@ -113,8 +114,8 @@ FAST static struct sums sum_fast(const struct elements *values)
     return sum_any(values);
 }
 
-FAST static struct gaps compare_fast(const struct elements *a, const struct elements *b,
-                                     struct tolerance tolerance)
+FAST static struct distance compare_fast(const struct elements *a, const struct elements *b,
+                                         struct tolerance tolerance)
 {
     return compare_any(a, b, tolerance);
 }
@@ -124,8 +125,8 @@ struct sums lanes_sum(const struct elements *values)
     return RUNS_FAST ? sum_fast(values) : sum_any(values);
 }
 
-struct gaps lanes_compare(const struct elements *a, const struct elements *b,
-                          struct tolerance tolerance)
+struct distance lanes_compare(const struct elements *a, const struct elements *b,
+                              struct tolerance tolerance)
 {
     return RUNS_FAST ? compare_fast(a, b, tolerance) : compare_any(a, b, tolerance);
 }

@@ -19,11 +19,11 @@ struct tolerance {
 };
 
 /* Two NaNs are equal, and so are infinities of one sign. Neither is close to anything else. */
-struct gaps {
+struct distance {
     double largest;  /* Of |a - b|, where NaN is larger than all. */
     uint64_t beyond; /* Pairs that are not close. */
 };
 
 /* Both have one type. */
-struct gaps lanes_compare(const struct elements *a, const struct elements *b,
-                          struct tolerance tolerance);
+struct distance lanes_compare(const struct elements *a, const struct elements *b,
+                              struct tolerance tolerance);

@@ -8,5 +8,6 @@ codec_sources += files(
     'stats.c',
     'sweep.c',
     'tensors.c',
+    'tiles.c',
     'view.c',
 )

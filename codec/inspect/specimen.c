@@ -48,9 +48,11 @@ int specimen_try_columns(struct specimen *specimen, struct error *err)
 {
     AUTO_BYTES struct bytes ranges = {0};
     bool found = false;
-    if (specimen->count && specimen->logical.rank > 1 &&
-        values_find_stored(specimen->collection->values, specimen->index, LAYOUT_COLUMN_MAJOR,
-                           &ranges, &found, err))
+    unsigned long_axes = 0; /* With fewer than two, the orders are the same. */
+    for (uint32_t axis = 0; specimen->count && axis < specimen->logical.rank; axis++)
+        long_axes += specimen->logical.shape[axis] > 1;
+    if (long_axes > 1 && values_find_stored(specimen->collection->values, specimen->index,
+                                            LAYOUT_COLUMN_MAJOR, &ranges, &found, err))
         return specimen_blame(specimen, err);
     if (!found || LIST_COUNT(struct slice, &ranges) != 1)
         return 0;

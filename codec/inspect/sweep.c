@@ -2,8 +2,7 @@
 
 #include "codec/base/parallel.h"
 
-/* A piece of float32 stays in a core's own cache between its read and its use. */
-enum { PIECE_ELEMENTS = 1 << 15, ROUND_PIECES = 4096 };
+enum { ROUND_PIECES = 4096 };
 
 struct piece {
     void *subject;

@@ -6,6 +6,8 @@
 #include "codec/base/progress.h"
 #include "codec/base/scope.h"
 
+/* A piece of float32 stays in a core's own cache between its read and its use. */
+enum { PIECE_ELEMENTS = 1 << 15 };
 /* How many tensors are worth sweeping at once. */
 enum { SWEEP_SUBJECTS = 1024 };
 

@@ -5,6 +5,7 @@
 #include "codec/inspect/notation.h"
 #include "codec/inspect/print.h"
 #include "fs/cli/inspect.h"
+#include "net/wire/endpoint.h"
 
 /* For each `enum change`. */
 static const struct {
@@ -220,6 +221,9 @@ int command_diff(struct arguments *arguments, struct error *err)
     TRY(parse_tolerance("rtol", arguments->rtol, &diff.tolerance.relative, err));
     if (strcmp(arguments->operands[0], "-") == 0 && strcmp(arguments->operands[1], "-") == 0)
         return fail(err, EINVAL, "only one of A and B can be standard input");
+    /* A directory gets the names that `pack` would give it, or those that `serve` would. */
+    arguments->location.open.as_one =
+        !is_level3_url(arguments->operands[0]) && !is_level3_url(arguments->operands[1]);
     for (int side = 0; side < 2; side++)
         TRY(collection_open(arguments, side, &diff.collections[side], err));
 

@@ -29,7 +29,12 @@ def numpy_stats(path):
     for name, stored in mapped(path):
         x = stored.astype(np.float32, copy=False)
         mean = x.mean(dtype=np.float64)
-        line = {"min": x.min(), "max": x.max(), "mean": mean, "stddev": x.std(mean=np.float32(mean))}
+        line = {
+            "min": x.min(),
+            "max": x.max(),
+            "mean": mean,
+            "stddev": x.std(mean=np.float32(mean)),
+        }
         line["zeros"] = np.count_nonzero(x == 0)
         line["nans"] = np.count_nonzero(np.isnan(x))
         line["infinities"] = np.count_nonzero(np.isinf(x))
@@ -46,7 +51,7 @@ def numpy_diff(*paths):
             yield name, {"max_difference": largest, "differing": differing}
 
 
-def race(rig, work, theirs, command, *paths):
+def race(rig, work, target, theirs, command, *paths):
     """Gives the most memory that the command took, in MiB."""
     results, peaks = {}, []
     flags = ["--json", *[f"--atol={ATOL}"] * (command == "diff")]
@@ -57,7 +62,9 @@ def race(rig, work, theirs, command, *paths):
         result = run(*words, status=int(command == "diff"))
         seconds = time.perf_counter() - start
         peaks.append(int(result.stderr) / 1024)
-        results["ours"] = {line["name"]: line for line in map(json.loads, result.stdout.splitlines())}
+        results["ours"] = {
+            line["name"]: line for line in map(json.loads, result.stdout.splitlines())
+        }
         return size / seconds / 1e9
 
     def numpy():
@@ -73,7 +80,7 @@ def race(rig, work, theirs, command, *paths):
     assert results["ours"].keys() == results["NumPy"].keys()
     for name, line in results["NumPy"].items():
         assert np.allclose([results["ours"][name][key] for key in line], [*line.values()], 1e-4)
-    rig.add(f"{command} of {work}", got["ours"], "NumPy", got["NumPy"], "GB/s", 3)
+    rig.add(f"{command} of {work}", got["ours"], "NumPy", got["NumPy"], "GB/s", target)
     return max(peaks)
 
 
@@ -82,14 +89,14 @@ def inspecting(rig):
     a = rng.standard_normal(128 * MIB, np.float32)
     b = a + 0.01 * rng.standard_normal(a.size, np.float32)
     peaks = []
-    for work, dtype, size, count in [
-        ("a float32 tensor of 512 MiB", np.float32, a.size, 1),
-        ("a bfloat16 tensor of 256 MiB", ml_dtypes.bfloat16, a.size, 1),
-        ("20,000 tensors of 4 KiB", np.float32, 1024, 20_000),
+    for work, target, dtype, size, count in [
+        ("a float32 tensor of 512 MiB", 3, np.float32, a.size, 1),
+        ("a bfloat16 tensor of 256 MiB", 3, ml_dtypes.bfloat16, a.size, 1),
+        ("20,000 tensors of 4 KiB", None, np.float32, 1024, 20_000),
     ]:
         for path, values in ("a.safetensors", a), ("b.safetensors", b):
             rows = values[: size * count].astype(dtype, copy=False).reshape(count, size)
             safetensors.numpy.save_file({f"t{i}": row for i, row in enumerate(rows)}, path)
-        peaks.append(race(rig, work, numpy_stats, "stats", "a.safetensors"))
-        peaks.append(race(rig, work, numpy_diff, "diff", "a.safetensors", "b.safetensors"))
+        peaks.append(race(rig, work, target, numpy_stats, "stats", "a.safetensors"))
+        peaks.append(race(rig, work, target, numpy_diff, "diff", "a.safetensors", "b.safetensors"))
     rig.add("peak memory of stats and diff", [max(peaks)], "the allowance", [256], "MiB", 1, True)

@@ -180,7 +180,9 @@ def random_array(rng):
             2.0 ** (rng.integers(0, 8, shape) + rng.integers(-30, 60)),
         ]
         odd = rng.choice([NAN, INF, -INF, 0, -0.0, 1e-4, 1000], shape)
-        return np.where(rng.random(shape) < model.pick(rng, [0, 0, 0.2, 1]), odd, model.pick(rng, values))
+        return np.where(
+            rng.random(shape) < model.pick(rng, [0, 0, 0.2, 1]), odd, model.pick(rng, values)
+        )
 
     values = np.zeros(shape, wire.TYPES[dtype][2])
     values[...] = part()
@@ -284,6 +286,23 @@ def test_tolerance_is_that_of_isclose(atol, rtol):
     assert lines.keys() == {n for n in a if not np.allclose(a[n], b[n], rtol, atol, True)}
 
 
+def test_rows_against_columns():
+    rng, rows, columns, wanted = np.random.default_rng(5), [], [], {}
+    for shape in (150, 300), (3, 20_000), (20_000, 2), (2, 70, 1, 90, 3), (1, 5):
+        a, name = rng.integers(0, 100, shape, np.int16), str(shape)
+        b, index = a.copy(), [int(rng.integers(n // 2, n)) for n in shape]
+        b[*index] += 7
+        rows.append(wire.dense(a, name))
+        columns.append(wire.Tensor("int16", [*shape], [b.tobytes("F")], "column_major", name=name))
+        wanted[name] = index, 7, 1
+    paths = write("rows.hry", *rows), write("columns.hry", *columns)
+    for pair in paths, paths[::-1]:
+        lines = lines_of("diff", *pair, status=1).values()
+        assert {
+            x["name"]: (x["index"], x["max_difference"], x["differing"]) for x in lines
+        } == wanted
+
+
 def test_the_listing_of_differences():
     one = np.float32([1, 2, 3, 4])
     a = {"gone": one, "shape": one, "w": one, "type": one, "zero": -0.0, "inf": [INF, 1]}
@@ -333,7 +352,7 @@ def test_formats_and_packing_make_no_difference(serve):
     assert [line["status"] for line in lines.values()] == ["removed"] * 3 + ["added"]
 
 
-def test_a_directory_and_a_mount_are_their_packs(mount, items):
+def test_a_directory_is_its_pack_and_a_source_its_mount(mount, items):
     np.save("x.npy", np.arange(3))
     files = {"s.hry": wire.stream(items[:12]), "in/x.npy": Path("x.npy").read_bytes()}
     write_folder("folder", files | {"in/c.hry": wire.container(model.named(items[12:20]))})

@@ -1,0 +1,75 @@
+#include "codec/inspect/tiles.h"
+
+enum { USUAL_ROWS = 128 };
+
+struct tiling tiling_plan(const struct logical *logical, size_t most)
+{
+    struct tiling plan = {0};
+    for (uint32_t leading = 1; leading < logical->rank; leading++) { /* The squarest is best. */
+        uint64_t rows = size_product(logical->shape, leading);
+        uint64_t columns = logical->count / rows;
+        if (min_u64(rows, columns) > min_u64(plan.lines[0], plan.lines[1]))
+            plan = (struct tiling){.leading = leading, .lines = {rows, columns}};
+    }
+    plan.tile[1] = min_u64(plan.lines[1], most / min_u64(max_u64(plan.lines[0], 1), USUAL_ROWS));
+    plan.tile[0] = min_u64(plan.lines[0], most / max_u64(plan.tile[1], 1));
+    plan.count = divide_up(plan.lines[0], plan.tile[0]) * divide_up(plan.lines[1], plan.tile[1]);
+    return plan;
+}
+
+/* The rows, or the columns, that a tile has. */
+static struct extent lines_of(const struct tiling *tiling, uint64_t tile, enum order order)
+{
+    uint64_t across = divide_up(tiling->lines[1], tiling->tile[1]);
+    uint64_t first = (order == ORDER_ROWS ? tile / across : tile % across) * tiling->tile[order];
+    return (struct extent){first, min_u64(tiling->tile[order], tiling->lines[order] - first)};
+}
+
+/* Where a row starts in row-major order, or a column in column-major order. */
+static uint64_t line_start(const struct tiling *tiling, const struct logical *logical,
+                           enum order order, uint64_t line)
+{
+    uint32_t axes = order == ORDER_ROWS ? tiling->leading : logical->rank - tiling->leading;
+    uint64_t reversed = 0;
+    for (uint32_t i = 0; i < axes; i++) {
+        uint64_t length = logical->shape[order == ORDER_ROWS ? i : logical->rank - 1 - i];
+        reversed = reversed * length + line % length;
+        line /= length;
+    }
+    return reversed * tiling->lines[!order];
+}
+
+int tiling_read(const struct tiling *tiling, const struct specimen *specimen, uint64_t tile,
+                struct elements *out, struct error *err)
+{
+    const struct logical *logical = &specimen->logical;
+    enum order order = specimen->order;
+    struct extent lines = lines_of(tiling, tile, order);
+    struct extent run = lines_of(tiling, tile, !order);
+    size_t line_step = order == ORDER_ROWS ? run.size : 1;
+    size_t step = order == ORDER_ROWS ? 1 : lines.size;
+    TRY(elements_new(logical->type, lines.size * run.size, out, err));
+    for (size_t done = 0, count; done < lines.size; done += count) {
+        AUTO_ELEMENTS struct elements runs = {0};
+        uint64_t start = line_start(tiling, logical, order, lines.offset + done);
+        for (count = 1; done + count < lines.size; count++) /* Runs that touch are one read. */
+            if (line_start(tiling, logical, order, lines.offset + done + count) !=
+                start + count * run.size)
+                break;
+        TRY(specimen_read(specimen, start + run.offset, count * run.size, &runs, err));
+        for (size_t line = 0; line < count; line++)
+            for (size_t i = 0; i < run.size; i++)
+                element_copy(out->data, (done + line) * line_step + i * step, runs.data,
+                             line * run.size + i, dtype_width(logical->type));
+    }
+    return 0;
+}
+
+uint64_t tiling_position(const struct tiling *tiling, const struct logical *logical, uint64_t tile,
+                         size_t number)
+{
+    struct extent rows = lines_of(tiling, tile, ORDER_ROWS);
+    struct extent columns = lines_of(tiling, tile, ORDER_COLUMNS);
+    return line_start(tiling, logical, ORDER_ROWS, rows.offset + number / columns.size) +
+           columns.offset + number % columns.size;
+}
