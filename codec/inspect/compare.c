@@ -216,7 +216,7 @@ int comparison_begin(struct collection collections[2], struct match match,
         TRY(specimen_try_columns(a, err));
         TRY(specimen_try_columns(b, err));
         if (a->order != b->order)
-            out->tiling = tiling_plan(&a->logical, PIECE_ELEMENTS);
+            out->tiling = tiling_plan(&a->logical);
     }
     return 0;
 }

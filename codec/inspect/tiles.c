@@ -1,8 +1,8 @@
 #include "codec/inspect/tiles.h"
 
-enum { USUAL_ROWS = 128 };
+enum { TILE_ELEMENTS = 1 << 17, USUAL_ROWS = 1 << 8 }; /* Larger tiles take fewer reads. */
 
-struct tiling tiling_plan(const struct logical *logical, size_t most)
+struct tiling tiling_plan(const struct logical *logical)
 {
     struct tiling plan = {0};
     for (uint32_t leading = 1; leading < logical->rank; leading++) { /* The squarest is best. */
@@ -11,8 +11,9 @@ struct tiling tiling_plan(const struct logical *logical, size_t most)
         if (min_u64(rows, columns) > min_u64(plan.lines[0], plan.lines[1]))
             plan = (struct tiling){.leading = leading, .lines = {rows, columns}};
     }
-    plan.tile[1] = min_u64(plan.lines[1], most / min_u64(max_u64(plan.lines[0], 1), USUAL_ROWS));
-    plan.tile[0] = min_u64(plan.lines[0], most / max_u64(plan.tile[1], 1));
+    plan.tile[1] =
+        min_u64(plan.lines[1], TILE_ELEMENTS / min_u64(max_u64(plan.lines[0], 1), USUAL_ROWS));
+    plan.tile[0] = min_u64(plan.lines[0], TILE_ELEMENTS / max_u64(plan.tile[1], 1));
     plan.count = divide_up(plan.lines[0], plan.tile[0]) * divide_up(plan.lines[1], plan.tile[1]);
     return plan;
 }

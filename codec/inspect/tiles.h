@@ -15,8 +15,8 @@ struct tiling {
     uint64_t count;    /* Of tiles. */
 };
 
-/* For a tensor with values, and two or more axes. A tile has at most `most` values. */
-struct tiling tiling_plan(const struct logical *logical, size_t most);
+/* For a tensor with values, and two or more axes. */
+struct tiling tiling_plan(const struct logical *logical);
 /* Gives a tile row by row, from a specimen in either order. */
 int tiling_read(const struct tiling *tiling, const struct specimen *specimen, uint64_t tile,
                 struct elements *out, struct error *err);

@@ -2,7 +2,6 @@
 
 import json
 import time
-from functools import partial
 
 import ml_dtypes
 import numpy as np

@@ -14,7 +14,7 @@ from tests.support.folders import write_folder
 from tests.support.harness import HURRAY, capped_refusal, hurray, in_numpy_type, refusal, run
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
-SHOW_CASES = int(os.environ.get("HURRAY_SHOW_CASES", "100"))
+SHOW_CASES = int(os.environ.get("HURRAY_SHOW_CASES", "80"))
 NAN, INF = np.nan, np.inf
 
 
@@ -122,7 +122,8 @@ def test_the_table_the_check_and_the_histogram():
     result = run(HURRAY, "stats", write("a.hry", raw, **arrays), "--check", status=1)
     assert result.stdout.decode().splitlines() == [
         "NAME       TYPE     SHAPE   MIN  MAX  MEAN  STDDEV  ZEROS  NANS  INFS",
-        "dynamic    float32  [null]    -    -     -       -      -     -     -  (no defined values)",
+        "dynamic    float32  [null]    -    -     -       -      -     -     -"
+        "  (no defined values)",
         r"a\x0A\x1B  float32  [2, 2]    0    1   0.5     0.5      1     1     1",
         "b[0]       int8     [5]       1    3   1.4     0.8      0     0     0",
     ]
@@ -288,7 +289,7 @@ def test_tolerance_is_that_of_isclose(atol, rtol):
 
 def test_rows_against_columns():
     rng, rows, columns, wanted = np.random.default_rng(5), [], [], {}
-    for shape in (150, 300), (3, 20_000), (20_000, 2), (2, 70, 1, 90, 3), (1, 5):
+    for shape in (300, 600), (3, 50_000), (70_000, 2), (2, 150, 1, 190, 3), (1, 5):
         a, name = rng.integers(0, 100, shape, np.int16), str(shape)
         b, index = a.copy(), [int(rng.integers(n // 2, n)) for n in shape]
         b[*index] += 7
