@@ -10,5 +10,6 @@ codec_sources += files(
     'runs.c',
     'schemes.c',
     'transform.c',
+    'transposed.c',
     'workshop.c',
 )

@@ -43,6 +43,8 @@ static inline void element_copy(void *out, size_t to, const void *in, size_t fro
 {
     if (width == 4) /* The usual widths get a single move. */
         memcpy((uint8_t *)out + 4 * to, (const uint8_t *)in + 4 * from, 4);
+    else if (width == 2)
+        memcpy((uint8_t *)out + 2 * to, (const uint8_t *)in + 2 * from, 2);
     else if (width == 1)
         ((uint8_t *)out)[to] = ((const uint8_t *)in)[from];
     else

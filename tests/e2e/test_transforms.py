@@ -223,6 +223,21 @@ def test_shards_hold_their_own_bytes():
         assert parts == [part.tobytes() for part in np.array_split(arrays[name], 3, 1)]
 
 
+def test_transposed_tensors_are_turned_in_bands():
+    """The first takes two bands, and the second has several matrices."""
+    shapes = {"a": ([2100, 1000], [1, 0]), "b": ([3, 5, 60, 200], [0, 3, 1, 2])}
+    arrays = {name: normal(shape, "f8").transpose(axes) for name, (shape, axes) in shapes.items()}
+    items = []
+    for name, array in arrays.items():
+        strides = wire.numbers("q", [stride // 8 for stride in array.strides])
+        stored = [array.base.tobytes()]
+        items.append(wire.Tensor("float64", array.shape, stored, "strided", strides, name=name))
+    pack(items, "--dtype", "float32")
+    listed, data = sidecars(), Path("out").read_bytes()
+    for name, array in arrays.items():
+        assert buffers_of(listed[name], data) == [array.astype(np.float32).tobytes()]
+
+
 def test_shards_on_two_axes_are_quantized_one_by_one(mount):
     arrays = {"up": normal([128, 64], BF16), "down": normal([64, 128], BF16)}
     pack(arrays, "--shard", "2", "--only", "up", output="rows")
