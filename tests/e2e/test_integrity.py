@@ -18,6 +18,7 @@ from tests.support.harness import (
     MIB,
     MOUNT,
     ROOT,
+    bare_mapping,
     evict,
     hurray,
     need_erofs,
@@ -242,16 +243,20 @@ def test_small_reads_cost_a_block_only_once(sound, save, mount):
         assert BLOCK < bytes_read() - before < 3 * BLOCK
 
 
-def test_checking_makes_no_sparse_reader_look_sequential(web, mount):
-    """Two MiB are what the kernel reads around one page fault."""
-    content = pack(wire.container([wire.dense(np.zeros(16 * MIB, "u1"), "t")]))
-    server = web(lambda request: request.serve(content))
-    mounted = mount(server.url + "/m.hry")
-    with past_the_page_cache(mounted / "t.bin") as read:
-        assert read(MIB - 40_000, 2 * MIB) == bytes(2 * MIB)
-        assert read(15 * MIB, 1) == bytes(1)
-    mounted.unmount()
-    assert server.sent < 5.5 * MIB
+def test_page_faults_fetch_no_more_than_without_checksums(save, web, mount):
+    source = save(wire.container([wire.dense(np.zeros(48 * MIB, "u1"), "t")]))
+
+    def fetched(*flags):
+        content = hurray("pack", source, "-o", "-", *flags)
+        server = web(lambda request: request.serve(content))
+        mounted = mount(server.url + "/m.hry")
+        with bare_mapping(mounted / "t.bin") as read:
+            for turn in range(4):
+                assert read((2 + 12 * turn) * MIB + 900_000 + 30_000 * turn, 1) == b"\0"
+        mounted.unmount()
+        return server.sent
+
+    assert fetched() < fetched("--no-checksums") + 4.5 * MIB  # A margin may need one more block.
 
 
 @pytest.mark.parametrize("way", ["ranges", "whole", "zstd"])
