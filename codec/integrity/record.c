@@ -40,36 +40,24 @@ int sums_record_find(struct span section, struct framing file, struct sums_recor
 {
     struct kv_entry entry;
     struct span last = {0};
+    size_t entry_start = 0;
     *out = (struct sums_record){0};
     for (struct cursor entries = kv_begin(section); kv_next(&entries, &entry);) {
         last = bytes_of(&entry);
+        entry_start = (size_t)(entry.key.data - section.data) - sizeof(uint16_t);
         REQUIRE(!span_is(entry.key, SUMS_KEY) || is_sealed(last), err,
                 "the record of checksums does not match its own checksum: " DAMAGED);
     }
     if (!is_for(last, file.trailer) || !is_sealed(last))
         return 0;
-    *out = (struct sums_record){
-        true, last.data[1], {{last.data + ITEMS_AT, last.size - ITEMS_AT - SEAL_SIZE}, false}};
+    *out = (struct sums_record){true,
+                                last.data[1],
+                                {{last.data + ITEMS_AT, last.size - ITEMS_AT - SEAL_SIZE}, false},
+                                entry_start};
     struct span before = span_at(section.data, (size_t)(last.data - section.data));
     REQUIRE(framing_sum(file.header, before) == load_le(last.data + FRAMING_SUM_AT, 8), err,
             "the header or the metadata does not match its checksum: " DAMAGED);
     return 0;
-}
-
-void sums_record_leave_out(struct span section, struct bytes *out)
-{
-    struct kv_entry entry;
-    uint32_t count = 0;
-    bytes_number(out, 0, 4);
-    for (struct cursor entries = kv_begin(section); kv_next(&entries, &entry);) {
-        if (span_is(entry.key, SUMS_KEY))
-            continue;
-        bytes_counted(out, entry.key, 2);
-        bytes_put(out, entry.encoded);
-        count++;
-    }
-    if (!out->failed)
-        store_le(out->data, count, 4);
 }
 
 int sums_record_next(struct sums_record *record, struct span descriptor, struct block_sums *out,
@@ -98,6 +86,23 @@ static uint64_t blocks_of(const struct item *item, unsigned block_bits)
     return blocks;
 }
 
+/* Leaves out a record that came with the volume, and counts the one that is to follow. */
+static void copy_entries(struct span section, struct bytes *out)
+{
+    struct kv_entry entry;
+    uint32_t count = 1;
+    bytes_number(out, 0, 4);
+    for (struct cursor entries = kv_begin(section); kv_next(&entries, &entry);) {
+        if (span_is(entry.key, SUMS_KEY))
+            continue;
+        bytes_counted(out, entry.key, 2);
+        bytes_put(out, entry.encoded);
+        count++;
+    }
+    if (!out->failed)
+        store_le(out->data, count, 4);
+}
+
 int sums_draft_begin(struct sums_draft *draft, const struct volume *volume, struct error *err)
 {
     struct bytes *section = &draft->section;
@@ -112,7 +117,7 @@ int sums_draft_begin(struct sums_draft *draft, const struct volume *volume, stru
             size_add(size, SUM_SIZE + 4 +
                                SUM_SIZE * blocks_of(volume_item(volume, index), draft->block_bits));
 
-    sums_record_leave_out(volume->kv, section);
+    copy_entries(volume->kv, section);
     bytes_counted(section, span_of(SUMS_KEY), 2);
     bytes_number(section, KV_BYTES, 1);
     bytes_number(section, size, 4);
@@ -125,7 +130,6 @@ int sums_draft_begin(struct sums_draft *draft, const struct volume *volume, stru
     bytes_number(section, draft->block_bits, 1);
     bytes_fill(section, 0, ITEMS_AT - TRAILER_AT);
     TRY(bytes_check(section, err));
-    store_le(section->data, load_le(section->data, 4) + 1, 4);
     return summer_new(draft->block_bits, section, &draft->summer, err);
 }
 

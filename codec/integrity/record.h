@@ -22,14 +22,13 @@ struct sums_record {
     bool holds; /* The container has a record, and is the one that it was made for. */
     unsigned block_bits;
     struct cursor items;
+    size_t entry_start; /* In the section, of which it is the last entry. */
 };
 
 /* Looks in a valid section, to which `out` then points. Fails if the record, the header or another
  * entry is damaged; in the last two cases the record still holds. */
 int sums_record_find(struct span section, struct framing file, struct sums_record *out,
                      struct error *err);
-/* Puts the section, without any record, into an empty `out`. */
-void sums_record_leave_out(struct span section, struct bytes *out);
 /* Takes the checksums of the next item. Fails if it has not got this descriptor. */
 int sums_record_next(struct sums_record *record, struct span descriptor, struct block_sums *out,
                      struct error *err);

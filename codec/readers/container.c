@@ -23,10 +23,9 @@ struct container {
     size_t count;
     uint8_t header[CONTAINER_HEADER_SIZE], trailer[CONTAINER_TRAILER_SIZE];
     struct extent latest; /* The descriptor that was looked at last. */
-    struct bytes kv;
-    struct sums_record sums; /* It points into `kv`. */
-    struct source *checked;  /* Or NULL. */
-    uint32_t data_source;    /* The number of the source that its items get. */
+    struct sums_record sums;
+    struct source *checked; /* Or NULL. */
+    uint32_t data_source;   /* The number of the source that its items get. */
 };
 
 struct entry {
@@ -101,17 +100,21 @@ static int check_section(const struct container *c, const char *name, struct ext
 }
 
 /* Our checksums are left out: they are large, and say nothing of any other file. */
-static int take_kv(struct container *c, struct error *err)
+static int take_kv(struct container *c, uint8_t *section, size_t size, struct error *err)
 {
+    struct volume *volume = c->builder->volume;
     struct framing file = {span_at(c->header, sizeof c->header),
                            span_at(c->trailer, sizeof c->trailer)};
-    AUTO_BYTES struct bytes rest = {0};
-    if (sums_record_find(bytes_span(&c->kv), file, &c->sums, err) != 0)
+    if (sums_record_find(span_at(section, size), file, &c->sums, err) != 0)
         TRY(builder_tolerate(c->builder, err));
-    sums_record_leave_out(bytes_span(&c->kv), &rest);
-    TRY(bytes_check(&rest, err));
-    bool had_no_other = c->sums.holds && load_le(rest.data, 4) == 0;
-    return had_no_other ? 0 : volume_set_kv(c->builder->volume, bytes_span(&rest), err);
+    if (c->sums.holds) {
+        uint64_t others = load_le(section, 4) - 1;
+        store_le(section, others, 4);
+        size = others ? c->sums.entry_start : 0;
+    }
+    LOCK(&volume->mutex);
+    volume->kv = span_at(section, size);
+    return 0;
 }
 
 /* The trailer decides whether there is one: the reference writer never sets the flag. */
@@ -125,9 +128,12 @@ static int read_kv(struct container *c, struct extent kv, struct extent index, s
             "the KV section overlaps the index");
     c->region_end = min_u64(c->region_end, kv.offset);
 
-    TRY(source_append(c->source, kv.size, kv.offset, &c->kv, err));
-    TRY(kv_validate(bytes_span(&c->kv), err));
-    return take_kv(c, err);
+    uint8_t *section = arena_take(&c->builder->volume->arena, kv.size);
+    if (!section)
+        return fail_memory(err);
+    TRY(source_read(c->source, section, kv.size, kv.offset, err));
+    TRY(kv_validate(span_at(section, kv.size), err));
+    return take_kv(c, section, kv.size, err);
 }
 
 /* The trailer of containers that were joined, as by cat, describes the last one alone. Its sections
@@ -370,7 +376,6 @@ static int container_read(struct builder *builder, struct span name, struct erro
         forget_structure(&c);
     bytes_free(&batch.bytes);
     bytes_free(&c.index);
-    bytes_free(&c.kv);
     free(c.order);
     LOCK(&volume->mutex);
     volume->container_minor = c.minor;
