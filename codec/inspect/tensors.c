@@ -212,7 +212,8 @@ int tensors_match(const struct volume *const volumes[2], struct bytes *out, stru
 
     for (uint32_t i = 0; i < LIST_COUNT(uint32_t, &a.tensors); i++) {
         struct match match = {{LIST_ITEMS(uint32_t, &a.tensors)[i], NO_TENSOR}};
-        uint32_t position = by_order ? i : find_on(&b, &names, name_on(&a, match.sides[0]));
+        uint32_t position =
+            by_order || !count ? i : find_on(&b, &names, name_on(&a, match.sides[0]));
         if (position < count) {
             match.sides[1] = others[position];
             others[position] = NO_TENSOR;

@@ -1,5 +1,7 @@
 #include "codec/inspect/tiles.h"
 
+#include <assert.h>
+
 enum { TILE_ELEMENTS = 1 << 17, USUAL_ROWS = 1 << 8 }; /* Larger tiles take fewer reads. */
 
 struct tiling tiling_plan(const struct logical *logical)
@@ -11,9 +13,10 @@ struct tiling tiling_plan(const struct logical *logical)
         if (min_u64(rows, columns) > min_u64(plan.lines[0], plan.lines[1]))
             plan = (struct tiling){.leading = leading, .lines = {rows, columns}};
     }
-    plan.tile[1] =
-        min_u64(plan.lines[1], TILE_ELEMENTS / min_u64(max_u64(plan.lines[0], 1), USUAL_ROWS));
-    plan.tile[0] = min_u64(plan.lines[0], TILE_ELEMENTS / max_u64(plan.tile[1], 1));
+    assert(plan.lines[0] && plan.lines[1]);
+    plan.tile[1] = min_u64(plan.lines[1], TILE_ELEMENTS / min_u64(plan.lines[0], USUAL_ROWS));
+    plan.tile[0] = min_u64(plan.lines[0], TILE_ELEMENTS / plan.tile[1]);
+    assert(plan.tile[0]);
     plan.count = divide_up(plan.lines[0], plan.tile[0]) * divide_up(plan.lines[1], plan.tile[1]);
     return plan;
 }

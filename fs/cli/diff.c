@@ -216,7 +216,7 @@ static int parse_tolerance(const char *name, const char *text, double *value, st
 int command_diff(struct arguments *arguments, struct error *err)
 {
     __attribute__((cleanup(diff_free))) struct diff diff = {.json = arguments->json,
-                                                            .grid = {"lllll"}};
+                                                            .grid = {.alignment = "lllll"}};
     TRY(parse_tolerance("atol", arguments->atol, &diff.tolerance.absolute, err));
     TRY(parse_tolerance("rtol", arguments->rtol, &diff.tolerance.relative, err));
     if (strcmp(arguments->operands[0], "-") == 0 && strcmp(arguments->operands[1], "-") == 0)

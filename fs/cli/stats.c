@@ -205,8 +205,8 @@ static int take_all(struct survey *survey, const struct bytes *chosen, struct er
 
 int command_stats(struct arguments *arguments, struct error *err)
 {
-    __attribute__((cleanup(survey_free))) struct survey survey = {arguments,
-                                                                  .grid = {"lllrrrrrrrl"}};
+    __attribute__((cleanup(survey_free))) struct survey survey = {
+        arguments, .grid = {.alignment = "lllrrrrrrrl"}};
     AUTO_BYTES struct bytes chosen = {0};
     const char *glob = arguments->count > 1 ? arguments->operands[1] : NULL;
     TRY(collection_open(arguments, 0, &survey.collection, err));
