@@ -57,7 +57,7 @@ static void compare_quickly(const struct elements *a, const struct elements *b,
         struct elements x = elements_part(a, done, BLOCK);
         struct elements y = elements_part(b, done, BLOCK);
         x.count = y.count = round_up(x.count, LANES);
-        struct distance found = lanes_compare(&x, &y, tolerance);
+        struct distance found = lanes_compare(&x, &y, tolerance, largest);
         out->beyond += found.beyond;
         if (is_larger((long double)found.largest, (long double)largest)) {
             largest = found.largest;

@@ -87,17 +87,52 @@ INLINE struct distance compare_as(const struct elements *a, const struct element
     return all;
 }
 
+INLINE int32_t bits_of(float magnitude)
+{
+    union {
+        float real;
+        int32_t bits;
+    } both = {magnitude};
+    return both.bits;
+}
+
+/* Counts in float32, which is several times as fast. Rounding keeps the order of numbers, so that
+ * is right unless a gap rounds to the tolerance itself. Returns false then, and if a gap may be
+ * as large as `known`. */
+INLINE bool count_float32(const struct elements *a, const struct elements *b, double tolerance,
+                          double known, uint64_t *beyond)
+{
+    const float *x = (const void *)a->data;
+    const float *y = (const void *)b->data;
+    int32_t limit = bits_of(fabsf((float)tolerance));
+    int32_t largest = 0;
+    int32_t over = 0;
+    int32_t on = 0;
+#pragma omp simd reduction(max : largest) reduction(+ : over, on)
+    for (size_t i = 0; i < a->count; i++) {
+        int32_t gap = bits_of(fabsf(x[i] - y[i]));
+        largest = gap > largest ? gap : largest;
+        over += gap > limit;
+        on += gap == limit;
+    }
+    *beyond = (uint64_t)over;
+    return (!on || !limit) && largest < bits_of(isnan(known) ? HUGE_VALF : (float)known);
+}
+
 INLINE struct sums sum_any(const struct elements *values)
 {
     return values->type->tag == DTYPE_FLOAT64 ? sum_as(values, true) : sum_as(values, false);
 }
 
 INLINE struct distance compare_any(const struct elements *a, const struct elements *b,
-                                   struct tolerance tolerance)
+                                   struct tolerance tolerance, double known)
 {
+    struct distance found = {0};
     if (a->type->tag == DTYPE_FLOAT64)
         return compare_as(a, b, tolerance, true, true);
-    struct distance found = compare_as(a, b, tolerance, false, false);
+    if (tolerance.relative == 0 && count_float32(a, b, tolerance.absolute, known, &found.beyond))
+        return found;
+    found = compare_as(a, b, tolerance, false, false);
     return isfinite(found.largest) ? found : compare_as(a, b, tolerance, false, true);
 }
 
@@ -115,9 +150,9 @@ FAST static struct sums sum_fast(const struct elements *values)
 }
 
 FAST static struct distance compare_fast(const struct elements *a, const struct elements *b,
-                                         struct tolerance tolerance)
+                                         struct tolerance tolerance, double known)
 {
-    return compare_any(a, b, tolerance);
+    return compare_any(a, b, tolerance, known);
 }
 
 struct sums lanes_sum(const struct elements *values)
@@ -126,7 +161,7 @@ struct sums lanes_sum(const struct elements *values)
 }
 
 struct distance lanes_compare(const struct elements *a, const struct elements *b,
-                              struct tolerance tolerance)
+                              struct tolerance tolerance, double known)
 {
-    return RUNS_FAST ? compare_fast(a, b, tolerance) : compare_any(a, b, tolerance);
+    return RUNS_FAST ? compare_fast(a, b, tolerance, known) : compare_any(a, b, tolerance, known);
 }

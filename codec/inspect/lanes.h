@@ -1,5 +1,5 @@
-/* The inner loops. Each takes wide elements, a multiple of LANES of them, and works in float64.
- * Every processor gives the same bits. */
+/* The inner loops. Each takes wide elements, a multiple of LANES of them, and is as exact as
+ * float64. Every processor gives the same bits. */
 #pragma once
 
 #include "codec/inspect/elements.h"
@@ -24,6 +24,6 @@ struct distance {
     uint64_t beyond; /* Pairs that are not close. */
 };
 
-/* Both have one type. */
+/* Both have one type. `largest` may be 0 if it is no larger than the one that is `known`. */
 struct distance lanes_compare(const struct elements *a, const struct elements *b,
-                              struct tolerance tolerance);
+                              struct tolerance tolerance, double known);

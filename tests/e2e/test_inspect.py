@@ -287,6 +287,13 @@ def test_tolerance_is_that_of_isclose(atol, rtol):
     assert lines.keys() == {n for n in a if not np.allclose(a[n], b[n], rtol, atol, True)}
 
 
+def test_a_gap_that_rounds_to_the_tolerance():
+    a, b = np.zeros((2, 4000), np.float32)
+    a[[0, 1500, 2500, 3500]], b[[1500, 2500]] = (9, 1, 1, 1), (-1e-10, 1e-10)
+    lines = lines_of("diff", write("a.hry", w=a), write("b.hry", w=b), "--atol=1", status=1)
+    assert lines["w"]["differing"] == 2
+
+
 def test_rows_against_columns():
     rng, rows, columns, wanted = np.random.default_rng(5), [], [], {}
     for shape in (300, 600), (3, 50_000), (70_000, 2), (2, 150, 1, 190, 3), (1, 5):
