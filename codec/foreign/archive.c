@@ -94,7 +94,7 @@ static int read_members(struct archive *archive, const struct zip_member *pickle
 {
     struct source *file;
     uint32_t number;
-    TRY(members_new(archive->zip.file, &file, err));
+    TRY(members_new(archive->zip.file, archive->name, &file, err));
     TRY(volume_add_layer(archive->builder->volume, file, &number, err));
     LIST_EACH(struct zip_member, member, &archive->zip.members)
         member->source = number;

@@ -16,6 +16,7 @@ struct members {
     struct source source;
     struct bytes list; /* struct member, in order. */
     struct arena names;
+    char label[100];
 };
 
 static int members_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,
@@ -31,7 +32,7 @@ static int members_read(struct source *source, void *out, size_t size, uint64_t 
 }
 
 struct audit {
-    struct source *file;
+    const struct members *zip;
     struct member *first;
 };
 
@@ -40,14 +41,16 @@ static int check_member(void *context, size_t number, struct error *err)
 {
     const struct audit *audit = context;
     struct member *member = audit->first + number;
-    struct slice data = {audit->file, member->place.offset, member->place.size};
-    if (!member->is_sound && slice_check_crc(data, member->crc, err) != 0 &&
-        (err->code != EBADMSG || !source_forget(audit->file, member->place) ||
-         slice_check_crc(data, member->crc, err) != 0))
-        return fail_within(err, "%.*s, the %" PRIu64 " bytes at %" PRIu64,
-                           SPAN_FORMAT(member->name), data.size, data.offset);
-    member->is_sound = true;
-    return 0;
+    struct slice data = {audit->zip->source.bare, member->place.offset, member->place.size};
+    if (member->is_sound || slice_check_crc(data, member->crc, err) == 0 ||
+        (err->code == EBADMSG && source_forget(data.source, member->place) &&
+         slice_check_crc(data, member->crc, err) == 0)) {
+        member->is_sound = true;
+        return 0;
+    }
+    err->code = err->code == EBADMSG ? EDAMAGED : err->code;
+    return fail_within(err, "%.*s (%" PRIu64 " bytes at offset %" PRIu64 " of %s)",
+                       SPAN_FORMAT(member->name), data.size, data.offset, audit->zip->label);
 }
 
 static int members_audit(struct source *source, struct extent range, bool *covered,
@@ -64,7 +67,7 @@ static int members_audit(struct source *source, struct extent range, bool *cover
     }
     return first == end ? 0
                         : parallel_for(end - first, processor_count(), check_member,
-                                       &(struct audit){source->bare, all + first}, err);
+                                       &(struct audit){(struct members *)source, all + first}, err);
 }
 
 static void members_close(struct source *source)
@@ -84,11 +87,12 @@ static const struct source_ops members_ops = {
     .close = members_close,
 };
 
-int members_new(struct source *bare, struct source **out, struct error *err)
+int members_new(struct source *bare, struct span label, struct source **out, struct error *err)
 {
     struct members *self;
     NEW(self, 1, err);
     layer_init(*out = &self->source, &members_ops, source_share(bare));
+    text_printable(self->label, sizeof self->label, label);
     return 0;
 }
 

@@ -4,8 +4,8 @@
 
 #include "codec/source/source.h"
 
-/* Shares `bare`. */
-int members_new(struct source *bare, struct source **out, struct error *err);
+/* Shares `bare`. `label` names it in errors. */
+int members_new(struct source *bare, struct span label, struct source **out, struct error *err);
 /* Before the first audit: adds one that lies after those added so far. */
 int members_add(struct source *source, struct span name, struct extent place, uint32_t crc,
                 struct error *err);

@@ -224,8 +224,8 @@ int volume_save(struct volume *volume, const struct write_options *options, cons
     TRY(output_open(&output, path, 0666, err));
     REQUIRE(!isatty(output.fd), err,
             "will not write binary data to a terminal; redirect it, or name a file with -o");
-    if (volume_write(volume, options, output.fd, err) != 0)
-        return fail_within(err, "%s", path);
+    if (volume_write(volume, options, output.fd, err) != 0) /* Damage is not the output's fault. */
+        return err->code == EDAMAGED ? -1 : fail_within(err, "%s", path);
     return output_commit(&output, true, err);
 }
 
