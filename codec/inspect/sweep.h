@@ -7,7 +7,7 @@
 #include "codec/base/scope.h"
 
 /* A piece of float32 stays in a core's own cache between its read and its use. */
-enum { PIECE_ELEMENTS = 1 << 15 };
+enum { PIECE_ELEMENTS = 1 << 16 };
 /* How many tensors are worth sweeping at once. */
 enum { SWEEP_SUBJECTS = 1024 };
 

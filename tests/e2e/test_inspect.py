@@ -268,7 +268,7 @@ def test_tolerance_is_that_of_isclose(atol, rtol):
     rng, a, b = np.random.default_rng(3), {}, {}
     kinds = ["f4 f4", "f2 f4", "f8 f4", "f4 f8", "i2 f4", "c8 c16", "c8 f8"]
     for name in [*kinds, *(f"{pair} odd" for pair in kinds[:4] + kinds[5:])]:
-        values = rng.standard_normal((2, 17_001 if name == "f4 f4" else 701))
+        values = rng.standard_normal((2, 33_001 if name == "f4 f4" else 701))
         pair = [values.copy(), values + 0.01 * rng.standard_normal(values.shape)]
         if "odd" in name:
             pair[0][1, :7] = NAN, INF, -INF, INF, 1, 1, NAN
