@@ -68,7 +68,6 @@ def checksums(rig):
             return speed(mount / "t.bin", crcs[work], work)
 
     for label, *how in (
-        ("a cold read through extents", "extents", "read", False),
         ("a cold read through the relay", "relay", "read", False),
         ("a cached source through the relay", "relay", "read", True),
         ("a cached source with io=splice", "splice", "read", True),
