@@ -5,14 +5,14 @@ import contextlib
 import os
 import tempfile
 
-from tests.bench import formats, hub, local, remote, report, scale, team, transforms
+from tests.bench import formats, hub, inspecting, local, remote, report, scale, team, transforms
 from tests.bench.rig import Rig
 from tests.support.servers import SEARCH_PATH
 
 PARTS = [local.reads, local.rereads, local.touches, local.page_cache]
 PARTS += [scale.many, scale.directory, scale.growth, scale.terabyte]
 PARTS += [formats.pack, formats.views, formats.gguf, formats.gpt2, formats.zstd]
-PARTS += [transforms.quantizing]
+PARTS += [formats.checksums, transforms.quantizing, inspecting.inspecting]
 PARTS += [remote.level3, remote.latency, remote.cached, remote.traffic, remote.crowd, remote.s3]
 PARTS += [hub.hub, team.listing, team.handoff]
 NAMES = [part.__name__ for part in PARTS]

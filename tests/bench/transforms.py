@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tests.bench.rig import GIB, timed, warm_memory, work_on
+from tests.bench.rig import GIB, timed, work_on
 from tests.support import quantizers
 from tests.support.harness import HURRAY, run
 
@@ -14,11 +14,11 @@ ROWS, COLUMNS = 65536, 4096
 ROWS_AT_ONCE = 16  # The quickest for NumPy, whose temporaries then stay in the processor's cache.
 
 
-def with_numpy(scheme):
-    """Quantizes, measures the error, writes and syncs."""
+def with_numpy(scheme, output):
+    """Quantizes, measures the error, and writes."""
     values = np.load("in.npy", mmap_mode="r")
     signal, noise, largest, all_scales = 0, 0, 0, []
-    with open("out", "wb") as file:
+    with open(output, "wb") as file:
         for row in range(0, ROWS, ROWS_AT_ONCE):
             blocks = np.asarray(values[row : row + ROWS_AT_ONCE])
             blocks = blocks.reshape(-1, quantizers.SCHEMES[scheme][1][0])
@@ -30,12 +30,10 @@ def with_numpy(scheme):
             file.write(codes if scheme == "int8" else codes[::2] & 15 | codes[1::2] << 4)
             all_scales.append(scales)
         file.writelines(all_scales)
-        file.flush()
-        os.fsync(file.fileno())
 
 
-def with_pack(scheme, peaks):
-    command = HURRAY, "pack", "in.npy", "--quantize", scheme, "-o", "out"
+def with_pack(scheme, peaks, output):
+    command = HURRAY, "pack", "in.npy", "--quantize", scheme, "-o", output
     peaks.append(int(run("time", "-f", "%M", *command).stderr.split()[-1]) / 1024)
 
 
@@ -45,11 +43,9 @@ def quantizing(rig):
     del values
 
     def speed(function, *arguments):
-        Path("out").unlink(missing_ok=True)
         os.sync()
         work_on("in.npy")
-        warm_memory()
-        return GIB / timed(function, *arguments) / 1e9
+        return GIB / timed(function, *arguments, os.devnull) / 1e9
 
     peaks = []
     for scheme in quantizers.SCHEMES:
@@ -59,10 +55,9 @@ def quantizing(rig):
                 "pack": partial(speed, with_pack, scheme, peaks),
             }
         )
-        with_numpy(scheme)
-        os.replace("out", "theirs")
-        with_pack(scheme, peaks)
+        with_numpy(scheme, "theirs")
+        with_pack(scheme, peaks, "out")
         run("cmp", "-i", "0:4096", "-n", str(Path("theirs").stat().st_size), "theirs", "out")
         work = f"quantizing 1 GiB of float32 as {scheme}"
         rig.add(work, got["pack"], "NumPy", got["numpy"], "GB/s", 3)
-    rig.add("peak memory of quantizing", [max(peaks)], "the limit", [256], "MiB", 1, True)
+    rig.add("peak memory of quantizing", [max(peaks)], "the allowance", [256], "MiB", 1, True)
