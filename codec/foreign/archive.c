@@ -38,15 +38,10 @@ int archive_leave_out(struct archive *archive, struct span name, struct error *e
 /* The metadata has them all, and the user is told the first few. */
 static int tell_left_out(struct archive *archive, struct error *err)
 {
-    AUTO_BYTES struct bytes value = {0};
     AUTO_BYTES struct bytes advice = {0};
     struct cursor entries = {bytes_span(&archive->left_out), false};
-    bytes_number(&value, KV_ARRAY, 1);
-    bytes_number(&value, KV_STRING, 1);
-    bytes_number(&value, archive->left_out_count, 4);
-    bytes_put(&value, entries.rest);
-    TRY(bytes_check(&value, err));
-    TRY(kv_list_add(&archive->kv, span_of(LEFT_OUT_KEY), bytes_span(&value), err));
+    TRY(kv_list_add_array(&archive->kv, span_of(LEFT_OUT_KEY), KV_STRING, archive->left_out_count,
+                          entries.rest, err));
 
     bytes_printf(&advice, "left out");
     for (uint32_t i = 0; i < min_u64(archive->left_out_count, MOST_TOLD); i++) {

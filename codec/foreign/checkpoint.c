@@ -147,8 +147,7 @@ static int add_values(struct checkpoint *c, const struct pickle_item *item, uint
     struct kv_list *kv = &c->archive->kv;
     size_t keys = json_object_size(kv->places);
     uint8_t type = count ? scalar_type(item->value) : KV_INT64;
-    bytes_fill(&value, KV_ARRAY, is_array ? 2 : 1);
-    bytes_number(&value, count, is_array ? 4 : 0);
+    kv_put_tag(&value, type, is_array, count);
     for (; item; item = item->next) {
         if (latin1_of(item->value))
             put_latin1(text_of(item->value), &value);

@@ -131,8 +131,7 @@ static int add_entry(struct parser *p, struct value_type type, bool is_array, ui
     struct kv_list *kv = &p->out->kv;
     size_t keys = json_object_size(kv->places);
     REQUIRE(keys < MAX_KEYS, err, "there are more keys than the limit of %d", MAX_KEYS);
-    bytes_fill(&value, KV_ARRAY, is_array ? 2 : 1);
-    bytes_number(&value, count, is_array ? 4 : 0);
+    kv_put_tag(&value, type.kv, is_array, count);
     TRY(take_values(p, &type, count, &value, err));
     value.data[is_array] = type.kv;
     TRY(kv_list_add(kv, bytes_span(&p->key), bytes_span(&value), err));

@@ -1,5 +1,7 @@
 #include "codec/foreign/torch_tensor.h"
 
+#include "codec/format/address.h"
+
 #define UTILS "torch._utils"
 #define MALFORMED "its shape, strides or storage are not as PyTorch writes them"
 
@@ -93,16 +95,14 @@ static bool take_counts(const struct pickled *tuple, uint32_t rank, uint64_t *ou
 }
 
 /* The stride of an axis of one element says nothing. */
-static bool is_dense(const struct torch_tensor *tensor, bool column_major)
+static bool is_dense(const struct torch_tensor *tensor, uint8_t order)
 {
     const struct foreign_tensor *foreign = &tensor->foreign;
-    uint64_t expected = 1;
-    for (uint32_t step = 0; step < foreign->rank; step++) {
-        uint32_t axis = column_major ? step : foreign->rank - 1 - step;
-        if (foreign->shape[axis] > 1 && (uint64_t)tensor->strides[axis] != expected)
+    int64_t dense[MAX_RANK];
+    dense_strides(order, foreign->shape, foreign->rank, dense);
+    for (uint32_t axis = 0; axis < foreign->rank; axis++)
+        if (foreign->shape[axis] > 1 && tensor->strides[axis] != dense[axis])
             return false;
-        expected = size_mul(expected, foreign->shape[axis]);
-    }
     return true;
 }
 
@@ -126,9 +126,9 @@ static int take_view(const struct pickled *arguments, struct torch_tensor *out, 
     foreign->size = size_mul(reach, width);
     REQUIRE(range_fits(foreign->offset, foreign->size, out->storage_size), err,
             "it reaches past the end of its storage");
-    if (is_dense(out, false))
+    if (is_dense(out, LAYOUT_ROW_MAJOR))
         return 0;
-    foreign->column_major = is_dense(out, true);
+    foreign->column_major = is_dense(out, LAYOUT_COLUMN_MAJOR);
     foreign->strides = foreign->column_major ? NULL : out->strides;
     return 0;
 }

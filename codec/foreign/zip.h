@@ -1,4 +1,4 @@
-/* Where the members of a zip lie. No library at hand says that: libzip and libarchive give no
+/* Where the members of a zip lie. No library at hand says that: libzip gives no
  * offsets, and the minizip of Debian 12 gives wrong ones from 4 GiB on. */
 #pragma once
 

@@ -229,6 +229,20 @@ int source_pour(struct source *source, uint64_t size, uint64_t offset,
     return 0;
 }
 
+static int discard(void *context, struct span piece, struct error *err)
+{
+    (void)context;
+    (void)piece;
+    (void)err;
+    return 0;
+}
+
+int slice_read_through(struct slice slice, struct error *err)
+{
+    return source_pour(slice.source, slice.size, slice.offset, &(struct consumer){.take = discard},
+                       err);
+}
+
 static int write_piece(void *context, struct span piece, struct error *err)
 {
     struct file_position *position = context;

@@ -155,3 +155,5 @@ struct consumer consumer_into_file(struct file_position *position);
 
 int source_pour(struct source *source, uint64_t size, uint64_t offset,
                 const struct consumer *consumer, struct error *err);
+/* Reads all of it, and keeps nothing. */
+int slice_read_through(struct slice slice, struct error *err);

@@ -1,22 +1,15 @@
 #include "codec/values/verify.h"
 
+#include <stdio.h>
+
 #include "codec/values/values.h"
 #include "codec/volume/kept.h"
-
-static int discard(void *context, struct span piece, struct error *err)
-{
-    (void)context;
-    (void)piece;
-    (void)err;
-    return 0;
-}
 
 /* Clears `checked` unless the bytes have checksums. */
 static int read_through(struct slice slice, bool *checked, struct error *err)
 {
     bool covered;
-    TRY(source_pour(slice.source, slice.size, slice.offset, &(struct consumer){.take = discard},
-                    err));
+    TRY(slice_read_through(slice, err));
     TRY(source_audit(slice.source, (struct extent){slice.offset, slice.size}, &covered, err));
     *checked &= covered;
     return 0;
@@ -75,4 +68,24 @@ int volume_verify(const struct volume *volume, const struct verification *how, s
             read_remainder(volume, file, counts, err) != 0)
             TRY(go_on(how, err));
     return 0;
+}
+
+static struct short_text share_of(uint64_t part, uint64_t all, const char *noun)
+{
+    struct short_text share = {""};
+    if (part)
+        snprintf(share.text, sizeof share.text, "%" PRIu64 " of %" PRIu64 " %s%s", part, all, noun,
+                 all == 1 ? "" : "s");
+    return share;
+}
+
+bool verified_has_gaps(const struct verified *counts, struct error *notice)
+{
+    error_set(notice, 0,
+              "could not check the data of %s%s%s: there are no checksums; 'hurray pack' writes a "
+              "container that has them",
+              share_of(counts->unchecked_tensors, counts->tensors, "tensor").text,
+              counts->unchecked_tensors && counts->unchecked_files ? " and " : "",
+              share_of(counts->unchecked_files, counts->files, "file").text);
+    return counts->unchecked_tensors || counts->unchecked_files;
 }

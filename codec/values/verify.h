@@ -8,6 +8,9 @@ struct verified {
     uint64_t unchecked_tensors, unchecked_files; /* These have no checksums. */
 };
 
+/* Whether some had no checksums. `notice` then says so. */
+bool verified_has_gaps(const struct verified *counts, struct error *notice);
+
 struct verification {
     /* Also read every byte, and check every checksum that there is. */
     bool read_everything;

@@ -9,23 +9,14 @@ enum { PAUSE_MS = 1000 };
 
 #define STEP (4 * MIB)
 
-static int discard(void *context, struct span piece, struct error *err)
-{
-    (void)context;
-    (void)piece;
-    (void)err;
-    return 0;
-}
-
 /* Fails when there is no point in going on with the next. */
 static int fetch(struct preloader *preloader, struct slice slice, struct error *err)
 {
-    const struct consumer nobody = {.take = discard};
     for (uint64_t done = 0; done < slice.size;) {
         uint64_t size = min_u64(min_u64(slice.size - done, STEP), preloader->room);
         if (!size)
             return fail(err, ENOSPC, "the cache is full");
-        if (source_pour(slice.source, size, slice.offset + done, &nobody, err) == 0) {
+        if (slice_read_through((struct slice){slice.source, slice.offset + done, size}, err) == 0) {
             done += size;
             preloader->room -= size;
         } else if (err->code == ETIMEDOUT) {

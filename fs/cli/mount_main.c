@@ -102,10 +102,13 @@ static int mount_and_serve(const struct mount_options *options, const struct mou
     AUTO_MOUNT_SOURCE struct mount_source source = {0};
     AUTO(access_free) struct access *access = NULL;
     AUTO(filesystem_free) struct filesystem *fs = NULL;
+    struct error notice;
     char label[PATH_MAX];
     TRY(mount_source_open(&source, options, point->path, err));
     if (source.tracker.latest->advice)
         report(options->source, source.tracker.latest->advice);
+    if (verified_has_gaps(&source.verified, &notice))
+        report(options->source, notice.text);
     if (options->check_only) {
         report(options->source,
                "can be mounted, but -f only checks; to stay attached, use --foreground");

@@ -18,36 +18,13 @@ static void add_fault(void *context, const struct error *fault)
     faults->last = *fault;
 }
 
-static void put_share(struct bytes *text, uint64_t part, uint64_t all, const char *noun)
-{
-    if (part)
-        bytes_printf(text, "%s%" PRIu64 " of %" PRIu64 " %s%s", text->size ? " and " : "", part,
-                     all, noun, all == 1 ? "" : "s");
-}
-
-static int tell_unchecked(const char *subject, const struct verified *counts, struct error *err)
-{
-    AUTO_BYTES struct bytes which = {0};
-    struct error notice;
-    put_share(&which, counts->unchecked_tensors, counts->tensors, "tensor");
-    put_share(&which, counts->unchecked_files, counts->files, "file");
-    TRY(bytes_check(&which, err));
-    if (!which.size)
-        return 0;
-    error_set(&notice, 0,
-              "could not check the data of %s: there are no checksums; 'hurray pack' writes a "
-              "container that has them",
-              (const char *)which.data);
-    report(subject, notice.text);
-    return 0;
-}
-
 int command_verify(struct arguments *arguments, struct error *err)
 {
     static const atomic_bool always = true;
     AUTO(volume_close) struct volume *volume = NULL;
     struct faults faults = {.subject = arguments->subject};
     struct verified counts = {0};
+    struct error notice;
     struct read_rules *rules = &arguments->location.open.rules;
     *rules = (struct read_rules){true, rules->max_depth, add_fault, &faults};
     arguments->location.open.witness = (struct witness){add_fault, &faults};
@@ -65,7 +42,8 @@ int command_verify(struct arguments *arguments, struct error *err)
                     "this server has no listing; name the items to verify with --keys");
     if (volume->advice)
         report(arguments->subject, volume->advice);
-    TRY(tell_unchecked(arguments->subject, &counts, err));
+    if (verified_has_gaps(&counts, &notice))
+        report(arguments->subject, notice.text);
     struct totals all = volume_totals(volume, 0, volume->count);
     uint64_t items = all.tensors + all.composites;
     printf("ok: %" PRIu64 " item%s\n", items, items == 1 ? "" : "s");

@@ -1,6 +1,5 @@
 #include "fs/mount/source.h"
 
-#include "codec/values/verify.h"
 #include "fs/system/service.h"
 
 static int anchor(const char **path, char room[PATH_MAX], struct error *err)
@@ -25,18 +24,20 @@ static int anchor_credentials(struct mount_source *source, struct error *err)
     return 0;
 }
 
-static int verify(struct volume *volume, struct error *err)
+static int verify(struct volume *volume, struct verified *counts, struct error *err)
 {
     AUTO(volume_close) struct volume *flat = NULL;
     TRY(volume_flatten(volume, &(struct witness){0}, &flat, err));
-    return volume_verify(flat, &(struct verification){.read_everything = true}, err);
+    *counts = (struct verified){0};
+    return volume_verify(flat, &(struct verification){.read_everything = true, .counts = counts},
+                         err);
 }
 
 static int update(struct mount_source *source, bool may_lag, struct error *err)
 {
     source->verifying = source->verify;
     bool failed = tracker_update(&source->tracker, may_lag, err) ||
-                  (source->verify && verify(source->tracker.latest, err));
+                  (source->verify && verify(source->tracker.latest, &source->verified, err));
     source->verifying = false;
     if (failed)
         return -1;

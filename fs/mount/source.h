@@ -1,6 +1,7 @@
 /* The source of a mount, when it is opened and each time that it is looked at again. */
 #pragma once
 
+#include "codec/values/verify.h"
 #include "codec/volume/preloader.h"
 #include "fs/mount/options.h"
 
@@ -9,6 +10,7 @@ struct mount_source {
     struct location_options options;
     bool verify;
     atomic_bool verifying;
+    struct verified verified; /* Of the latest look. */
     /* The daemon leaves its working directory, and goes on opening these. */
     char path[PATH_MAX], cache_dir[PATH_MAX], credentials[4][PATH_MAX];
     bool is_fixed; /* No path leads to it, so nothing can take its place. */

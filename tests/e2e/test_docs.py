@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from tests.support import checkpoints, ggufs
+from tests.support import checkpoints, ggufs, wire
 from tests.support.docs import RECIPES, examples, mounts_ended, run_example, run_section, section
 from tests.support.folders import MODEL, PLAIN, check_view, weights, write_folder
 from tests.support.harness import BUILD, HURRAY, MIB, MOUNT, ROOT, assert_same, hurray, noise, run
@@ -70,6 +70,9 @@ def test_the_readme_opens_one_tensor(fuse):
     with np.load("got.npz") as got:
         assert_same(got["arr_0"], ggufs.values_of(*blocks))
         assert_same(got["arr_1"], weight)
+    exported = [("model.fc.weight", "F32", [2, 3], (weight + 1e-4).tobytes())]
+    Path("exported.safetensors").write_bytes(wire.safetensors(exported))
+    assert b"[0. 1. 2.]" in run_section("README.md", "Find a NaN, or what has changed")
 
 
 def test_the_readme_packs():

@@ -153,10 +153,12 @@ def test_what_another_program_rewrote_has_no_checksums(size, save, mount):
     assert verify("-", input=hurray("pack", "new.hry", "-o", "-")) == ""
 
 
-def test_verify_says_what_it_could_not_check(save):
+def test_verify_says_what_it_could_not_check(save, mount):
     plain = wire.safetensors([("t", "U8", [1000], A.tobytes())])
     for content in plain, wire.stream(ITEMS[:1]), pack(plain, "--no-checksums"):
         assert f"{UNCHECKED} of 1 of 1 tensor:" in verify(save(content))
+    assert UNCHECKED in mount(save(plain), "verify").said
+    assert mount(save(pack(plain)), "verify").said == mount(save(plain)).said == ""
     assert verify(save(pack(plain, "--stream", "--zstd"))) == ""
     for flag, is_told in ("--check", False), ("--no-check", True):
         assert (UNCHECKED in verify(save(run("zstd", flag, input=plain).stdout))) == is_told
