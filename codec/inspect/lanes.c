@@ -4,6 +4,8 @@
 
 #include <math.h>
 
+#include "codec/values/kernels.h"
+
 enum { WIDTH = 4, VECTORS = LANES / WIDTH }; /* Several sums at once hide each other's latency. */
 
 typedef double reals __attribute__((vector_size(WIDTH * sizeof(double))));
@@ -89,11 +91,7 @@ INLINE struct distance compare_as(const struct elements *a, const struct element
 
 INLINE int32_t bits_of(float magnitude)
 {
-    union {
-        float real;
-        int32_t bits;
-    } both = {magnitude};
-    return both.bits;
+    return (int32_t)bits_of_float(magnitude);
 }
 
 /* Counts in float32, which is several times as fast. Rounding keeps the order of numbers, so that
@@ -136,20 +134,12 @@ INLINE struct distance compare_any(const struct elements *a, const struct elemen
     return isfinite(found.largest) ? found : compare_as(a, b, tolerance, false, true);
 }
 
-#ifdef __x86_64__
-#define FAST __attribute__((target("avx2")))
-#define RUNS_FAST __builtin_cpu_supports("avx2")
-#else
-#define FAST
-#define RUNS_FAST true
-#endif
-
-FAST static struct sums sum_fast(const struct elements *values)
+WIDE static struct sums sum_wide(const struct elements *values)
 {
     return sum_any(values);
 }
 
-FAST static struct distance compare_fast(const struct elements *a, const struct elements *b,
+WIDE static struct distance compare_wide(const struct elements *a, const struct elements *b,
                                          struct tolerance tolerance, double known)
 {
     return compare_any(a, b, tolerance, known);
@@ -157,11 +147,11 @@ FAST static struct distance compare_fast(const struct elements *a, const struct 
 
 struct sums lanes_sum(const struct elements *values)
 {
-    return RUNS_FAST ? sum_fast(values) : sum_any(values);
+    return runs_wide() ? sum_wide(values) : sum_any(values);
 }
 
 struct distance lanes_compare(const struct elements *a, const struct elements *b,
                               struct tolerance tolerance, double known)
 {
-    return RUNS_FAST ? compare_fast(a, b, tolerance, known) : compare_any(a, b, tolerance, known);
+    return runs_wide() ? compare_wide(a, b, tolerance, known) : compare_any(a, b, tolerance, known);
 }

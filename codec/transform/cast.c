@@ -47,6 +47,7 @@ static int convert(struct coder *coder, const struct piece *piece, struct error 
 int cast_new(struct input input, uint64_t count, const struct dtype *type, struct source **out,
              struct error *err)
 {
+    static const struct source_ops ops = {.read = coder_read, .close = source_free};
     struct cast *cast;
     NEW(cast, 1, err);
     cast->type = type;
@@ -56,6 +57,6 @@ int cast_new(struct input input, uint64_t count, const struct dtype *type, struc
                                  .bits = type->bits,
                                  .granule = 8,
                                  .compute = input.type == type ? copy : convert};
-    *out = coder_start(&cast->coder, written_size(type->bits, count));
+    source_init(*out = &cast->coder.source, &ops, written_size(type->bits, count));
     return 0;
 }

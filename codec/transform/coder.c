@@ -32,8 +32,7 @@ static const uint8_t *finish(const struct coder *coder, const struct piece *piec
     return piece->raw;
 }
 
-static int coder_read(struct source *source, void *out, size_t size, uint64_t offset,
-                      struct error *err)
+int coder_read(struct source *source, void *out, size_t size, uint64_t offset, struct error *err)
 {
     struct coder *coder = (struct coder *)source;
     size_t granule_size = coder->granule / coder->per_code * coder->bits / 8;
@@ -57,13 +56,6 @@ static int coder_read(struct source *source, void *out, size_t size, uint64_t of
         memcpy((uint8_t *)out + done, finish(coder, &piece) + skipped, taken);
     }
     return 0;
-}
-
-struct source *coder_start(struct coder *coder, uint64_t size)
-{
-    static const struct source_ops ops = {.read = coder_read, .close = source_free};
-    source_init(&coder->source, &ops, size);
-    return &coder->source;
 }
 
 int coder_read_floats(const struct coder *coder, const struct piece *piece,

@@ -34,8 +34,8 @@ struct coder {
     int (*compute)(struct coder *, const struct piece *, struct error *);
 };
 
-/* Makes a source of a coder whose other fields are set. It is one allocation, which that frees. */
-struct source *coder_start(struct coder *coder, uint64_t size);
+/* The `read` of its source. */
+int coder_read(struct source *source, void *out, size_t size, uint64_t offset, struct error *err);
 
 /* Reads elements of the input as floats. `positions` is NULL if they lie in order from `first`. */
 int coder_read_floats(const struct coder *coder, const struct piece *piece,

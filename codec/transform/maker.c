@@ -42,15 +42,14 @@ static int add_quantized(struct maker *m, const struct plan *plan, struct array 
                          const struct descriptor *d, struct span name, struct error *err)
 {
     struct quantizing what = {plan->scheme, input_of(m, plan, input), plan->wanted, NULL};
+    struct source *codes;
+    struct source *scales;
     TRY(outcome_tally(m->outcome, plan->item, &what.tally, err));
     TRY(add_item(m, d, name, err));
     item_set_original(volume_item(m->builder->volume, m->builder->count - 1), plan->wanted);
-    for (unsigned i = 0; i < d->buffer_count; i++) {
-        struct source *buffer;
-        TRY(quantizer_new(&what, d, i, &buffer, err));
-        TRY(workshop_add_whole(m->shop, buffer, err));
-    }
-    return 0;
+    TRY(quantizer_new(&what, d, &codes, &scales, err));
+    TRY(workshop_add_whole(m->shop, codes, err));
+    return workshop_add_slice(m->shop, (struct slice){scales, 0, scales->size}, err);
 }
 
 int make_head(struct maker *m, const struct plan *plan, struct descriptor *d, uint32_t members,

@@ -9,6 +9,7 @@ codec_sources += files(
     'recipe.c',
     'runs.c',
     'schemes.c',
+    'stash.c',
     'transform.c',
     'transposed.c',
     'workshop.c',

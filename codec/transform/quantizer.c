@@ -1,12 +1,12 @@
 /* A tensor is seen as [outer, axis, inner]. Its blocks are stored in the order of their scales: by
- * outer, then inner, then along the axis, which is padded with zeros to whole blocks. The codes and
- * the scales each read the input for themselves, so neither has to be kept for the other. */
+ * outer, then inner, then along the axis, which is padded with zeros to whole blocks. */
 #include "codec/transform/quantizer.h"
 
 #include <float.h>
 #include <math.h>
 
 #include "codec/format/quantization.h"
+#include "codec/transform/stash.h"
 #include "codec/values/numbers.h"
 
 enum { LONG_AXIS = 32 };
@@ -70,11 +70,11 @@ void quantizer_describe(const struct scheme *scheme, struct descriptor *d)
 }
 
 struct quantizer {
-    struct coder coder;
+    struct coder codes, scales; /* The first owns it. */
     struct quantizing what;
     uint64_t length, inner; /* Of the axis, and of all that follow it. */
     uint32_t block;
-    bool gives_scales;
+    struct stash stash;
 };
 
 static int read_blocks(const struct quantizer *q, const struct piece *piece, struct error *err)
@@ -82,7 +82,7 @@ static int read_blocks(const struct quantizer *q, const struct piece *piece, str
     uint64_t padded = round_up(q->length, q->block);
     AUTO(free) int64_t *positions = NULL;
     if (padded == q->length && q->inner == 1)
-        return coder_read_floats(&q->coder, piece, NULL, err);
+        return coder_read_floats(&q->codes, piece, NULL, err);
     NEW_RAW(positions, piece->count, err);
     uint64_t at = piece->first % padded;
     for (uint64_t line = piece->first / padded, done = 0; done < piece->count; line++, at = 0) {
@@ -90,7 +90,7 @@ static int read_blocks(const struct quantizer *q, const struct piece *piece, str
         for (; at < padded && done < piece->count; at++)
             positions[done++] = at < q->length ? (int64_t)(start + at * q->inner) : ABSENT;
     }
-    return coder_read_floats(&q->coder, piece, positions, err);
+    return coder_read_floats(&q->codes, piece, positions, err);
 }
 
 static int refuse(const struct quantizer *q, const struct piece *piece, float limit,
@@ -99,48 +99,69 @@ static int refuse(const struct quantizer *q, const struct piece *piece, float li
     size_t at = 0;
     while (islessequal(fabsf(piece->floats[at]), limit))
         at++;
-    double value = coder_value(&q->coder, piece, at);
+    double value = coder_value(&q->codes, piece, at);
     const char *type = q->what.shown_as->bits < 32 ? q->what.shown_as->name : "float32";
     if (isfinite(value))
         return fail_invalid(err, "the value %.9g overflows %s; " CURE, value, type);
     return fail_invalid(err, "the value %g cannot be quantized; " CURE, value);
 }
 
-static void put_scales(const struct batch *batch, uint8_t *out)
+/* Gives the piece's scales, and its codes too if there is a `loss` to add to. */
+static int quantize(const struct quantizer *q, const struct piece *piece, float *scales,
+                    struct loss *loss, struct error *err)
 {
-    size_t count = batch->count / batch->block;
-    if (batch->scheme->scale_type == DTYPE_FLOAT32)
-        memcpy(out, batch->scales, count * sizeof *batch->scales);
-    for (size_t i = 0; batch->scheme->scale_type == DTYPE_E8M0 && i < count; i++)
-        out[i] = (uint8_t)(load_le(&batch->scales[i], 4) >> 23);
-}
-
-static int quantize(struct coder *coder, const struct piece *piece, struct error *err)
-{
-    const struct quantizer *q = (const struct quantizer *)coder;
     float limit = (float)fmin(float_largest(q->what.shown_as), FLT_MAX);
     struct batch batch = {.scheme = q->what.scheme, .block = q->block};
-    struct loss loss = {0};
     TRY(read_blocks(q, piece, err));
     for (size_t done = 0; done < piece->count; done += batch.count) {
         batch.values = piece->floats + done;
         batch.count = min_u64(piece->count - done, SCHEME_BATCH);
+        batch.scales = scales + done / q->block;
         if (!batch_find_scales(&batch, limit))
             return refuse(q, piece, limit, err);
-        if (q->gives_scales)
-            put_scales(&batch, piece->out + done / q->block * coder->bits / 8);
-        else
-            loss_add(&loss, batch_encode(&batch, piece->out + done));
+        if (loss)
+            loss_add(loss, batch_encode(&batch, piece->out + done));
     }
+    return 0;
+}
+
+static int compute_codes(struct coder *coder, const struct piece *piece, struct error *err)
+{
+    struct quantizer *q = (struct quantizer *)coder;
+    float scales[CODER_PIECE / 2];
+    struct loss loss = {0};
+    TRY(quantize(q, piece, scales, &loss, err));
+    stash_put(&q->stash, piece->first / q->block, piece->count / q->block, scales);
     LOCK(&q->what.tally->mutex);
     if (!piece->is_repeated)
         loss_add(&q->what.tally->loss, loss);
     return 0;
 }
 
-int quantizer_new(const struct quantizing *what, const struct descriptor *d, unsigned buffer,
-                  struct source **out, struct error *err)
+static int compute_scales(struct coder *coder, const struct piece *piece, struct error *err)
 {
+    struct quantizer *q = (void *)((uint8_t *)coder - offsetof(struct quantizer, scales));
+    float scales[CODER_PIECE / 2];
+    size_t count = piece->count / q->block;
+    if (!stash_take(&q->stash, piece->first / q->block, count, scales))
+        TRY(quantize(q, piece, scales, NULL, err));
+    if (q->what.scheme->scale_type == DTYPE_FLOAT32)
+        memcpy(piece->out, scales, count * sizeof *scales);
+    for (size_t i = 0; q->what.scheme->scale_type == DTYPE_E8M0 && i < count; i++)
+        piece->out[i] = (uint8_t)(load_le(&scales[i], 4) >> 23);
+    return 0;
+}
+
+static void quantizer_close(struct source *codes)
+{
+    stash_free(&((struct quantizer *)codes)->stash);
+    free(codes);
+}
+
+int quantizer_new(const struct quantizing *what, const struct descriptor *d, struct source **codes,
+                  struct source **scales, struct error *err)
+{
+    static const struct source_ops ops = {.read = coder_read, .close = quantizer_close};
     uint32_t axis = d->quantization.axis;
     struct quantizer *q;
     NEW(q, 1, err);
@@ -148,15 +169,18 @@ int quantizer_new(const struct quantizing *what, const struct descriptor *d, uns
     q->length = d->shape[axis];
     q->inner = size_product(d->shape + axis + 1, d->rank - axis - 1);
     q->block = d->quantization.block_size;
-    q->gives_scales = buffer == d->quantization.scale_buffer;
-    q->coder = (struct coder){
-        .input = what->input,
-        .count = quantization_parameters(d).count * q->block,
-        .per_code = q->gives_scales ? q->block : 1,
-        .bits = dtype_by_tag(q->gives_scales ? what->scheme->scale_type : d->type)->bits,
-        .granule = q->block,
-        .compute = quantize,
-    };
-    *out = coder_start(&q->coder, d->buffers[buffer].size);
+    q->stash.count = quantization_parameters(d).count;
+    q->codes = (struct coder){.input = what->input,
+                              .count = q->stash.count * q->block,
+                              .per_code = 1,
+                              .bits = dtype_by_tag(d->type)->bits,
+                              .granule = q->block,
+                              .compute = compute_codes};
+    q->scales = q->codes;
+    q->scales.per_code = q->block;
+    q->scales.bits = dtype_by_tag(what->scheme->scale_type)->bits;
+    q->scales.compute = compute_scales;
+    source_init(*codes = &q->codes.source, &ops, d->buffers[0].size);
+    source_init(*scales = &q->scales.source, &ops, d->buffers[1].size);
     return 0;
 }

@@ -22,6 +22,7 @@ struct quantizing {
     struct tally *tally;
 };
 
-/* Makes buffer 0, the codes, or buffer 1, the scales, of a descriptor that was described above. */
-int quantizer_new(const struct quantizing *what, const struct descriptor *d, unsigned buffer,
-                  struct source **out, struct error *err);
+/* Makes the two buffers of a descriptor that was described above. The caller closes `codes`, and
+ * `scales` lasts as long. */
+int quantizer_new(const struct quantizing *what, const struct descriptor *d, struct source **codes,
+                  struct source **scales, struct error *err);

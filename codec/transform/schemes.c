@@ -91,11 +91,14 @@ static bool find_scales(struct batch *batch, float limit)
 }
 
 /* Adding 1.5 * 2^23 rounds, ties to even, and leaves the integer in the lowest bits. */
-static void nearest_integers(const float *ratios, size_t count, uint8_t *codes)
+static void nearest_integers(float *ratios, size_t count, uint8_t *codes)
 {
 #pragma omp simd
-    for (size_t i = 0; i < count; i++)
-        codes[i] = (uint8_t)bits_of_float(ratios[i] + 0x1.8p23F);
+    for (size_t i = 0; i < count; i++) {
+        float shifted = ratios[i] + 0x1.8p23F;
+        codes[i] = (uint8_t)bits_of_float(shifted);
+        ratios[i] = shifted - 0x1.8p23F;
+    }
 }
 
 static void nearest_nf4(const float *ratios, size_t count, uint8_t *codes)
@@ -120,7 +123,6 @@ static void choose_codes(const struct scheme *scheme, float *ratios, size_t coun
                                             0, -0.5F, -1, -1.5F, -2, -3, -4, -6};
     if (scheme->tag == SCHEME_PER_BLOCK) {
         nearest_integers(ratios, count, codes);
-        kernels_best()->affine(codes, count, true, 0, 1, ratios);
     } else if (scheme->tag == SCHEME_NF4) {
         nearest_nf4(ratios, count, codes);
         kernels_best()->lookup(codes, count, nf4_levels, 1, ratios);

@@ -27,7 +27,7 @@ struct batch {
     const struct scheme *scheme;
     const float *values;
     size_t count, block;
-    float scales[SCHEME_BATCH / 2];
+    float *scales; /* One for each block. */
 };
 
 /* Fills in the scales. Gives false if a value is NaN, or beyond `limit` in either direction. */

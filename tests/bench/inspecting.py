@@ -85,12 +85,12 @@ def race(rig, work, target, theirs, command, *paths):
 
 def inspecting(rig):
     rng = np.random.default_rng(0)
-    a = rng.standard_normal(128 * MIB, np.float32)
+    a = rng.standard_normal(256 * MIB, np.float32)
     b = a + 0.01 * rng.standard_normal(a.size, np.float32)
     peaks = []
     for work, target, dtype, size, count in [
-        ("a float32 tensor of 512 MiB", 3, np.float32, a.size, 1),
-        ("a bfloat16 tensor of 256 MiB", 3, ml_dtypes.bfloat16, a.size, 1),
+        ("a float32 tensor of 1 GiB", 3, np.float32, a.size, 1),
+        ("a bfloat16 tensor of 512 MiB", 3, ml_dtypes.bfloat16, a.size, 1),
         ("20,000 tensors of 4 KiB", None, np.float32, 1024, 20_000),
     ]:
         for path, values in ("a.safetensors", a), ("b.safetensors", b):
