@@ -1,31 +1,9 @@
 #include "codec/inspect/tensors.h"
 
-#include <fnmatch.h>
-
 #include "codec/foreign/npy.h"
 #include "codec/readers/table.h"
+#include "codec/volume/glob.h"
 #include "codec/volume/stem.h"
-
-bool item_is_tensor(const struct item *item)
-{
-    struct descriptor d;
-    if (!(item->flags & (ITEM_COMPOSITE | ITEM_FOLDER)))
-        return true;
-    if (item->flags & ITEM_FOLDER)
-        return false;
-    item_decode(item, &d);
-    return d.composite.rule != RULE_GROUP;
-}
-
-/* Replaces `key`, and keeps a NUL after it. */
-static int read_key(const struct volume *volume, uint32_t index, struct bytes *key,
-                    struct error *err)
-{
-    key->size = 0;
-    volume_key(volume, index, key);
-    bytes_printf(key, "%s", "");
-    return bytes_check(key, err);
-}
 
 int tensors_choose(const struct volume *volume, const char *glob, struct bytes *out,
                    struct error *err)
@@ -36,12 +14,12 @@ int tensors_choose(const struct volume *volume, const char *glob, struct bytes *
     for (uint32_t index = 0; index < volume->count;) {
         const struct item *item = volume_item(volume, index);
         if (index >= chosen_end) {
-            TRY(read_key(volume, index, &key, err));
+            TRY(key_read(volume, index, &key, err));
             if (span_is(bytes_span(&key), glob) ||
-                (index >= tensor_end && fnmatch(glob, (const char *)key.data, 0) == 0))
+                (index >= tensor_end && key_matches(&key, item, glob)))
                 chosen_end = item->end;
         }
-        bool is_tensor = item_is_tensor(item);
+        bool is_tensor = !item_is_collection(item);
         bool taken = is_tensor && index < chosen_end;
         if (taken)
             LIST_ADD(out, index);
@@ -96,13 +74,13 @@ static int fail_unknown(const struct volume *volume, const struct bytes *tensors
     uint32_t example = *LIST_ITEMS(uint32_t, tensors);
     size_t count = LIST_COUNT(uint32_t, tensors);
     LIST_EACH(const uint32_t, index, tensors) {
-        TRY(read_key(volume, *index, &key, err));
+        TRY(key_read(volume, *index, &key, err));
         if (memmem(key.data, key.size, name.data, name.size)) {
             example = *index;
             break;
         }
     }
-    TRY(read_key(volume, example, &key, err));
+    TRY(key_read(volume, example, &key, err));
     if (!name.size)
         return fail(err, ENOENT, "name one of its %zu tensors, such as '%s'", count, key.data);
     return fail(err, ENOENT, "no tensor is named '%.*s'; it has %s'%s'", SPAN_FORMAT(name),
@@ -116,7 +94,7 @@ int tensors_find(const struct volume *volume, struct span *text, uint32_t *index
     *index = NO_TENSOR;
     for (size_t i = 0; i < COUNT_OF(spellers) && *index == NO_TENSOR; i++)
         TRY(find_spelling(volume, spellers[i], text, index, err));
-    if (*index != NO_TENSOR && item_is_tensor(volume_item(volume, *index)))
+    if (*index != NO_TENSOR && !item_is_collection(volume_item(volume, *index)))
         return 0;
     if (*index != NO_TENSOR) {
         error_set(err, ENOENT, "this holds other tensors; name one of them");

@@ -6,8 +6,6 @@
 
 #define NO_TENSOR UINT32_MAX
 
-bool item_is_tensor(const struct item *item);
-
 /* Appends the uint32_t index of each tensor whose key, or that of a group or folder around it,
  * equals or matches `glob`; of all if that is NULL. The member of a tensor needs its very key. */
 int tensors_choose(const struct volume *volume, const char *glob, struct bytes *out,

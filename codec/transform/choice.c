@@ -1,17 +1,8 @@
 #include "codec/transform/choice.h"
 
-#include <fnmatch.h>
+#include "codec/volume/glob.h"
 
 enum { FOUND_TENSOR = 1, FOUND_MATRIX = 2 };
-
-bool item_is_collection(const struct item *item)
-{
-    struct descriptor d;
-    if (!(item->flags & ITEM_COMPOSITE))
-        return false;
-    item_decode(item, &d);
-    return d.composite.rule == RULE_GROUP;
-}
 
 static size_t count_only(const struct choice *choice)
 {
@@ -30,27 +21,6 @@ static const char *glob_at(const struct choice *choice, size_t i)
                : LIST_ITEMS(const char *, &choice->except)[i - count_only(choice)];
 }
 
-/* Ends the key with a NUL, outside its size. */
-static int key_of(const struct volume *volume, uint32_t index, struct bytes *key, struct error *err)
-{
-    volume_key(volume, index, key);
-    bytes_printf(key, "%s", "");
-    return bytes_check(key, err);
-}
-
-/* A name with brackets in it can be given as it is. */
-static bool is_match(const char *glob, struct span text)
-{
-    return span_is(text, glob) ||
-           (!memchr(text.data, '\0', text.size) && fnmatch(glob, (const char *)text.data, 0) == 0);
-}
-
-static bool matches(const char *glob, const struct item *item, const struct bytes *key)
-{
-    struct span name = span_at(key->data + key->size - item->name_size, item->name_size);
-    return is_match(glob, bytes_span(key)) || (name.size && is_match(glob, name));
-}
-
 static int survey(struct choice *choice, const struct volume *volume, uint32_t index,
                   struct error *err)
 {
@@ -58,9 +28,9 @@ static int survey(struct choice *choice, const struct volume *volume, uint32_t i
     const struct item *item = volume_item(volume, index);
     struct descriptor d;
     item_decode(item, &d);
-    TRY(key_of(volume, index, &key, err));
+    TRY(key_read(volume, index, &key, err));
     for (size_t i = 0; i < count_globs(choice); i++)
-        if (matches(glob_at(choice, i), item, &key))
+        if (key_matches(&key, item, glob_at(choice, i)))
             choice->found[i] |= FOUND_TENSOR | (d.rank >= 2 ? FOUND_MATRIX : 0);
     return interrupt_check(err);
 }
@@ -96,10 +66,10 @@ int choice_judge(const struct choice *choice, const struct volume *volume, uint3
                  enum verdict *out, struct error *err)
 {
     AUTO_BYTES struct bytes key = {0};
-    TRY(key_of(volume, index, &key, err));
+    TRY(key_read(volume, index, &key, err));
     *out = count_only(choice) ? NOT_CHOSEN : CHOSEN;
     for (size_t i = 0; i < count_globs(choice); i++) {
-        if (!matches(glob_at(choice, i), volume_item(volume, index), &key))
+        if (!key_matches(&key, volume_item(volume, index), glob_at(choice, i)))
             continue;
         if (i >= count_only(choice))
             *out = NOT_CHOSEN;

@@ -1,5 +1,4 @@
-/* Which tensors `--only` and `--except` choose. A glob is compared with a tensor's name, and with
- * its key, which starts with its folders. */
+/* Which tensors `--only` and `--except` choose. */
 #pragma once
 
 #include "codec/volume/volume.h"
@@ -8,9 +7,6 @@ struct choice {
     struct bytes only, except; /* const char *. Borrowed. */
     uint8_t *found;            /* For each glob of both: what it matches. */
 };
-
-/* A folder or a group: not one tensor, but members that are chosen each by itself. */
-bool item_is_collection(const struct item *item);
 
 /* Looks at every tensor. Fails if a glob of `only` matches none; one of `except` gets a note. */
 int choice_begin(struct choice *choice, const struct volume *volume, struct bytes *notes,

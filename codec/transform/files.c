@@ -3,7 +3,7 @@
 #include "codec/foreign/safetensors.h"
 #include "codec/place/kinds.h"
 #include "codec/place/weights.h"
-#include "codec/transform/choice.h"
+#include "codec/volume/glob.h"
 #include "codec/volume/kv.h"
 
 struct refiling {

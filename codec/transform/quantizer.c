@@ -2,6 +2,7 @@
  * outer, then inner, then along the axis, which is padded with zeros to whole blocks. */
 #include "codec/transform/quantizer.h"
 
+#include <assert.h>
 #include <float.h>
 #include <math.h>
 
@@ -49,6 +50,7 @@ void quantizer_describe(const struct scheme *scheme, struct descriptor *d)
     uint32_t axis = 0;
     choose_axis(scheme, d, &axis);
     uint32_t block = best_block(scheme, d->shape[axis]);
+    assert(block);
     uint64_t stored = round_up(d->shape[axis], block);
     if (stored != d->shape[axis] || size_product(d->shape + axis + 1, d->rank - axis - 1) > 1)
         d->layout = LAYOUT_STRIDED;

@@ -29,7 +29,7 @@ static int runs_read(struct source *source, void *out, size_t size, uint64_t off
             TRY(source_read(runs->whole, (uint8_t *)out + done, piece, place, err));
             continue;
         }
-        if (place + piece > window_start + window.size) {
+        if (!window.data || place + piece > window_start + window.size) {
             window.size = 0;
             window_start = place;
             TRY(interrupt_check(err));

@@ -60,9 +60,11 @@ static void find_largest(const float *values, size_t count, size_t block, float 
         float *out = block == 2 ? largest : halves[turn];
         count /= 2;
 #pragma omp simd
-        for (size_t i = 0; i < count; i++)
-            out[i] = float_of_bits(
-                (uint32_t)larger_magnitude(larger_magnitude(0, values[2 * i]), values[2 * i + 1]));
+        for (size_t i = 0; i < count; i++) {
+            /* NOLINTNEXTLINE(clang-analyzer-core.CallAndMessage): the turn before has set it. */
+            int32_t first = larger_magnitude(0, values[2 * i]);
+            out[i] = float_of_bits((uint32_t)larger_magnitude(first, values[2 * i + 1]));
+        }
         values = out;
     }
 }

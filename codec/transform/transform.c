@@ -7,6 +7,7 @@
 #include "codec/transform/runs.h"
 #include "codec/transform/transposed.h"
 #include "codec/volume/annex.h"
+#include "codec/volume/glob.h"
 
 struct work {
     struct recipe recipe;

@@ -2,6 +2,7 @@ codec_sources += files(
     'annex.c',
     'builder.c',
     'fold.c',
+    'glob.c',
     'graft.c',
     'kept.c',
     'kv.c',

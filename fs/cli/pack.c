@@ -101,7 +101,8 @@ static int write_transformed(struct arguments *arguments, struct volume *input,
 
 int command_pack(struct arguments *arguments, struct error *err)
 {
-    AUTO_TRANSFORM struct transform transform = {.choice = {arguments->only, arguments->except}};
+    AUTO_TRANSFORM struct transform transform = {
+        .choice = {.only = arguments->only, .except = arguments->except}};
     AUTO(volume_close) struct volume *merged = NULL;
     AUTO(volume_close) struct volume *grouped = NULL;
     AUTO(free) char *earlier = NULL;
