@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "codec/values/numbers.h"
+
 enum { BLOCK = 1024 }; /* Only the block with the largest gap is searched for its place. */
 
 #define BYTES_AT_ONCE (256 * KIB)
@@ -49,14 +51,30 @@ static void compare_exactly(const struct elements *a, const struct elements *b,
     }
 }
 
+static bool is_half(const struct elements *elements)
+{
+    return elements->type->kind == KIND_FLOAT && elements->type->bits == 16;
+}
+
+/* 16-bit floats are widened only now, so that they stay in the nearest cache. */
+static struct elements block_at(const struct elements *all, size_t first, float room[BLOCK])
+{
+    struct elements block = elements_part(all, first, BLOCK);
+    block.count = round_up(block.count, LANES);
+    if (!is_half(all))
+        return block;
+    widen_to_float32(all->type, block.data, block.count, room);
+    return (struct elements){dtype_by_tag(DTYPE_FLOAT32), block.count, (uint8_t *)room};
+}
+
 static void compare_quickly(const struct elements *a, const struct elements *b,
                             struct tolerance tolerance, struct difference *out)
 {
+    _Alignas(LANES * sizeof(float)) float rooms[2][BLOCK];
     double largest = 0;
     for (size_t done = 0; done < a->count; done += BLOCK) {
-        struct elements x = elements_part(a, done, BLOCK);
-        struct elements y = elements_part(b, done, BLOCK);
-        x.count = y.count = round_up(x.count, LANES);
+        struct elements x = block_at(a, done, rooms[0]);
+        struct elements y = block_at(b, done, rooms[1]);
         struct distance found = lanes_compare(&x, &y, tolerance, largest);
         out->beyond += found.beyond;
         if (is_larger((long double)found.largest, (long double)largest)) {
@@ -65,12 +83,19 @@ static void compare_quickly(const struct elements *a, const struct elements *b,
         }
     }
     out->largest = (long double)largest;
-    for (; largest != 0; out->position++) {
-        double x = wide_at(a, out->position);
-        double y = wide_at(b, out->position);
+    struct elements left = block_at(a, out->position, rooms[0]);
+    struct elements right = block_at(b, out->position, rooms[1]);
+    for (size_t i = 0; largest != 0; i++, out->position++) {
+        double x = wide_at(&left, i);
+        double y = wide_at(&right, i);
         if (isnan(largest) ? !isnan(x) != !isnan(y) : fabs(x - y) == largest)
             break;
     }
+}
+
+static bool goes_as_float32(const struct elements *elements)
+{
+    return is_half(elements) || elements->type->tag == DTYPE_FLOAT32;
 }
 
 static int read_piece(const struct comparison *comparison, size_t side, uint64_t first,
@@ -93,10 +118,13 @@ static int compare_piece(const void *subject, uint64_t first, size_t count, void
     TRY(read_piece(comparison, 1, first, count, &b, err));
     if (a.type == b.type && memcmp(a.data, b.data, a.count * dtype_width(a.type)) == 0)
         return 0;
-    TRY(elements_widen(&a, false, err));
-    TRY(elements_widen(&b, a.type->tag == DTYPE_FLOAT64, err));
-    TRY(elements_widen(&a, b.type->tag == DTYPE_FLOAT64, err));
-    if (a.type == b.type && elements_are_wide(&a))
+    bool are_ready = goes_as_float32(&a) && goes_as_float32(&b);
+    if (!are_ready) {
+        TRY(elements_widen(&a, false, err));
+        TRY(elements_widen(&b, a.type->tag == DTYPE_FLOAT64, err));
+        TRY(elements_widen(&a, b.type->tag == DTYPE_FLOAT64, err));
+    }
+    if (are_ready || (a.type == b.type && elements_are_wide(&a)))
         compare_quickly(&a, &b, comparison->tolerance, out);
     else
         compare_exactly(&a, &b, comparison->tolerance, out);
