@@ -3,6 +3,7 @@
 import os
 import shutil
 
+import ml_dtypes
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -50,3 +51,11 @@ def test_a_store(mount, serve):
     item = wire.dense(np.int16([1, -2, 3]))
     assert hurray("get", url, "run/1", "-o", "-") == wire.stream([item])
     assert buffers_under(mount(url).path) == {"run%2F1": item.buffers[0], "h/000000/000000": W}
+
+
+def test_a_transformed_folder_keeps_its_types_and_metadata(mount):
+    view = mount(DATA / "format-3/transformed.hry.zst", "verify") / ".views/safetensors"
+    row = np.tile(np.arange(-7, 9).clip(-7, 7), 4).astype(ml_dtypes.bfloat16)
+    with safetensors.safe_open(view / MODEL, "numpy") as file:
+        assert file.metadata() == {"format": "pt", "k": "v"}
+        assert_same(file.get_tensor("w"), np.stack([row, row]))
