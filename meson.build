@@ -25,8 +25,9 @@ add_project_arguments(
         '-ffp-contract=off',
         # Cleanup attributes and structs that start with their base reach objects by other types.
         '-fno-strict-aliasing',
-        # Only for `#pragma omp simd`, which needs no library.
+        # Only for `#pragma omp simd`, which needs no library. Under a sanitizer, clang passes it over.
         '-fopenmp-simd',
+        '-Wno-pass-failed',
         '-fstack-protector-strong',
     ),
     language: 'c',
