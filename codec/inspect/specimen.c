@@ -8,8 +8,7 @@
 
 void collection_free(struct collection *collection)
 {
-    if (collection->values)
-        values_free(collection->values);
+    values_free(collection->values);
     volume_close(collection->volume);
 }
 
@@ -76,8 +75,7 @@ int specimen_try_entries(struct specimen *specimen, struct error *err)
         return specimen_blame(specimen, err);
     specimen->order = ORDER_ENTRIES;
     specimen->count = d.nnz;
-    specimen->stored = array_of(volume, item, 0, d.type, d.byte_offset);
-    specimen->stored.type = specimen->logical.type;
+    specimen->stored = array_of_data(volume, item, &d);
     return 0;
 }
 
@@ -94,17 +92,23 @@ bool specimen_is_vast(const struct specimen *specimen)
            specimen->count / VAST_COUNT_PER_BYTE > specimen_size(specimen);
 }
 
-int specimen_read(const struct specimen *specimen, uint64_t first, size_t count,
-                  struct elements *out, struct error *err)
+int specimen_read_into(const struct specimen *specimen, uint64_t first, size_t count, void *out,
+                       struct error *err)
 {
     size_t width = dtype_width(specimen->logical.type);
     TRY(interrupt_check(err));
-    TRY(elements_new(specimen->logical.type, count, out, err));
     int result =
         specimen->order == ORDER_ROWS
-            ? source_read(&specimen->regions->source, out->data, count * width, first * width, err)
-            : array_read(&specimen->stored, (int64_t)first, count, out->data, err);
+            ? source_read(&specimen->regions->source, out, count * width, first * width, err)
+            : array_read(&specimen->stored, (int64_t)first, count, out, err);
     return result ? specimen_blame(specimen, err) : 0;
+}
+
+int specimen_read(const struct specimen *specimen, uint64_t first, size_t count,
+                  struct elements *out, struct error *err)
+{
+    TRY(elements_new(specimen->logical.type, count, out, err));
+    return specimen_read_into(specimen, first, count, out->data, err);
 }
 
 uint64_t specimen_position(const struct specimen *specimen, uint64_t number)

@@ -49,6 +49,9 @@ bool specimen_is_vast(const struct specimen *specimen);
 /* Reads a range of its order, in its logical type. Safe on many threads. */
 int specimen_read(const struct specimen *specimen, uint64_t first, size_t count,
                   struct elements *out, struct error *err);
+/* The same into the caller's memory, which is aligned for that type. */
+int specimen_read_into(const struct specimen *specimen, uint64_t first, size_t count, void *out,
+                       struct error *err);
 /* Where an element of its order stands in row-major order; NOT_SET for an entry. */
 uint64_t specimen_position(const struct specimen *specimen, uint64_t number);
 /* Names the tensor in the error, and notes that as the collection's fault. Worth -1. */

@@ -43,28 +43,44 @@ static uint64_t line_start(const struct tiling *tiling, const struct logical *lo
     return reversed * tiling->lines[!order];
 }
 
+/* Reads the runs that some lines have in a tile, one after another. Runs that touch are one read.
+ */
+static int read_runs(const struct tiling *tiling, const struct specimen *specimen,
+                     struct extent lines, struct extent run, uint8_t *out, struct error *err)
+{
+    const struct logical *logical = &specimen->logical;
+    for (size_t done = 0, count; done < lines.size; done += count) {
+        uint64_t start = line_start(tiling, logical, specimen->order, lines.offset + done);
+        for (count = 1; done + count < lines.size; count++)
+            if (line_start(tiling, logical, specimen->order, lines.offset + done + count) !=
+                start + count * run.size)
+                break;
+        TRY(specimen_read_into(specimen, start + run.offset, count * run.size,
+                               out + done * run.size * dtype_width(logical->type), err));
+    }
+    return 0;
+}
+
 int tiling_read(const struct tiling *tiling, const struct specimen *specimen, uint64_t tile,
                 struct elements *out, struct error *err)
 {
-    const struct logical *logical = &specimen->logical;
-    enum order order = specimen->order;
-    struct extent lines = lines_of(tiling, tile, order);
-    struct extent run = lines_of(tiling, tile, !order);
-    size_t line_step = order == ORDER_ROWS ? run.size : 1;
-    size_t step = order == ORDER_ROWS ? 1 : lines.size;
-    TRY(elements_new(logical->type, lines.size * run.size, out, err));
-    for (size_t done = 0, count; done < lines.size; done += count) {
-        AUTO_ELEMENTS struct elements runs = {0};
-        uint64_t start = line_start(tiling, logical, order, lines.offset + done);
-        for (count = 1; done + count < lines.size; count++) /* Runs that touch are one read. */
-            if (line_start(tiling, logical, order, lines.offset + done + count) !=
-                start + count * run.size)
-                break;
-        TRY(specimen_read(specimen, start + run.offset, count * run.size, &runs, err));
-        for (size_t line = 0; line < count; line++)
-            for (size_t i = 0; i < run.size; i++)
-                element_copy(out->data, (done + line) * line_step + i * step, runs.data,
-                             line * run.size + i, dtype_width(logical->type));
+    const struct dtype *type = specimen->logical.type;
+    struct extent rows = lines_of(tiling, tile, ORDER_ROWS);
+    struct extent columns = lines_of(tiling, tile, ORDER_COLUMNS);
+    AUTO_ELEMENTS struct elements stored = {0};
+    TRY(elements_new(type, rows.size * columns.size, out, err));
+    if (specimen->order == ORDER_ROWS)
+        return read_runs(tiling, specimen, rows, columns, out->data, err);
+
+    TRY(elements_new(type, out->count, &stored, err));
+    TRY(read_runs(tiling, specimen, columns, rows, stored.data, err));
+    for (size_t done = 0, count; done < columns.size; done += count) {
+        int64_t positions[TURNED_COLUMNS];
+        count = min_u64(columns.size - done, TURNED_COLUMNS);
+        for (size_t i = 0; i < count; i++)
+            positions[i] = (int64_t)((done + i) * rows.size);
+        elements_turn(out->data + done * dtype_width(type), columns.size, stored.data, positions,
+                      count, rows.size, dtype_width(type));
     }
     return 0;
 }

@@ -2,6 +2,8 @@
 
 #include <ctype.h>
 
+#include "codec/format/address.h"
+
 enum { NEAR = 16 }; /* Elements this far apart are read with those between them. */
 
 #define FAR ((int64_t)1 << 60) /* Beyond any axis. Larger numbers are cut to it. */
@@ -145,12 +147,11 @@ static int apply_subscript(const struct bytes *terms, struct view *view, struct 
 
 int view_parse(const struct logical *logical, struct span text, struct view *out, struct error *err)
 {
-    uint64_t stride = logical->count != 0; /* The other axes of an empty tensor may be any size. */
     *out = (struct view){.rank = logical->rank};
-    for (uint32_t axis = logical->rank; axis-- > 0; stride *= logical->shape[axis]) {
-        out->shape[axis] = logical->shape[axis];
-        out->strides[axis] = (int64_t)stride;
-    }
+    memcpy(out->shape, logical->shape, out->rank * sizeof *out->shape);
+    if (logical->count) /* The other axes of an empty tensor may be any size. */
+        dense_strides(LAYOUT_ROW_MAJOR, out->shape, out->rank, out->strides);
+
     while (take(&text, "") && text.size) {
         AUTO_BYTES struct bytes terms = {0};
         TRY(take_subscript(&text, &terms, err));
@@ -172,8 +173,8 @@ int view_read_row(const struct specimen *specimen, int64_t start, int64_t stride
         TRY(specimen_read(specimen, (uint64_t)start - (stride < 0 ? reach : 0), reach + 1, &run,
                           err));
         for (size_t i = 0; i < at_once; i++)
-            memcpy(out->data + (done + i) * width,
-                   run.data + (stride < 0 ? reach - i * distance : i * distance) * width, width);
+            element_copy(out->data, done + i, run.data,
+                         stride < 0 ? reach - i * distance : i * distance, width);
     }
     return 0;
 }

@@ -10,6 +10,7 @@ struct cast {
     const struct dtype *type;
 };
 
+/* Sub-byte elements that keep their type have only to be packed again. */
 static int copy(struct coder *coder, const struct piece *piece, struct error *err)
 {
     return array_read(&coder->input.array, (int64_t)piece->first, piece->count, piece->out, err);
@@ -34,13 +35,14 @@ static int check_range(const struct cast *cast, const struct piece *piece, struc
 static int convert(struct coder *coder, const struct piece *piece, struct error *err)
 {
     const struct cast *cast = (const struct cast *)coder;
-    const struct dtype *from = coder->input.type;
-    TRY(coder_read_floats(coder, piece, NULL, err));
+    if (coder->input.type->tag == DTYPE_FLOAT64) {
+        TRY(array_read(&coder->input.array, (int64_t)piece->first, piece->count, piece->raw, err));
+        shorten_doubles(piece->raw, piece->count, cast->type, piece->floats);
+    } else {
+        TRY(coder_read_floats(coder, piece, NULL, err));
+    }
     TRY(check_range(cast, piece, err));
-    if (from->tag == DTYPE_FLOAT64)
-        convert_floats(from, piece->raw, piece->count, cast->type, piece->out);
-    else
-        convert_from_float32(cast->type, piece->floats, piece->count, piece->out);
+    convert_from_float32(cast->type, piece->floats, piece->count, piece->out);
     return 0;
 }
 

@@ -77,17 +77,18 @@ int make_dense(struct maker *m, const struct plan *plan, struct source *values,
     make_plain(d, plan->wanted);
     descriptor_add_buffer(d, written_size(plan->wanted->bits, descriptor_elements(d)));
     TRY(add_item(m, d, name, err));
+    if (plan->wanted == unpacked)
+        return workshop_add_slice(m->shop, (struct slice){values, 0, values->size}, err);
     return add_cast(m, plan, input, descriptor_elements(d), err);
 }
 
 int make_indexed(struct maker *m, const struct plan *plan, const struct item *item,
                  struct descriptor *d, struct error *err)
 {
-    struct array input = array_of(m->shop->input, item, 0, d->type, d->byte_offset);
+    struct array input = array_of_data(m->shop->input, item, d);
     uint64_t count = layout_is_sparse(d->layout)
                          ? d->nnz
                          : d->paged.num_pages * d->paged.page_size * d->shape[1] * d->shape[2];
-    input.type = descriptor_type(d);
     d->flags &= ~(uint32_t)(HAS_STATISTICS | HAS_EXTENSION_TYPE);
     descriptor_set_type(d, plan->wanted);
     d->byte_offset = 0;

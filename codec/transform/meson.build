@@ -11,6 +11,5 @@ codec_sources += files(
     'schemes.c',
     'stash.c',
     'transform.c',
-    'transposed.c',
     'workshop.c',
 )

@@ -5,7 +5,6 @@
 #include "codec/transform/files.h"
 #include "codec/transform/maker.h"
 #include "codec/transform/runs.h"
-#include "codec/transform/transposed.h"
 #include "codec/volume/annex.h"
 #include "codec/volume/glob.h"
 
@@ -58,9 +57,6 @@ static int find_values(struct work *w, const struct plan *plan, uint32_t index, 
 {
     struct workshop *shop = w->maker.shop;
     struct regions *values;
-    TRY(transposed_new(w->graft.from, index, out, err));
-    if (*out)
-        return regions_own(shop->buffers, *out, err);
     TRY(regions_new(&values, err));
     TRY(regions_own(shop->buffers, *out = &values->source, err));
     return values_add_regions(shop->values, index, plan->own, values, err);

@@ -3,13 +3,20 @@
 #include "codec/base/sort.h"
 #include "codec/values/kernels.h"
 
-enum { NEAR = 1024, LONGEST_RUN = 1 << 16 }; /* In elements. */
+enum { LONGEST_READ = 1 << 16 }; /* In elements. */
 
 struct array array_of(const struct volume *volume, const struct item *item, unsigned buffer,
                       uint8_t type, uint64_t origin)
 {
     return (struct array){volume_source(volume, item->source), item_buffer(item, buffer), origin,
                           dtype_by_tag(type)};
+}
+
+struct array array_of_data(const struct volume *volume, const struct item *item,
+                           const struct descriptor *d)
+{
+    return (struct array){volume_source(volume, item->source), item_buffer(item, 0), d->byte_offset,
+                          descriptor_type(d)};
 }
 
 static void unpack_bits(const uint8_t *packed, size_t bit, size_t count, const struct dtype *type,
@@ -68,7 +75,7 @@ static int gather_scattered(const struct array *array, const int64_t *positions,
     AUTO(free) struct pair *order = NULL;
     AUTO(free) uint8_t *run = NULL;
     NEW_RAW(order, count, err);
-    NEW_RAW(run, LONGEST_RUN * width, err);
+    NEW_RAW(run, LONGEST_READ * width, err);
     for (size_t i = 0; i < count; i++)
         if (positions[i] != ABSENT)
             order[wanted++] = (struct pair){(uint64_t)positions[i] - (uint64_t)lowest, i};
@@ -77,8 +84,8 @@ static int gather_scattered(const struct array *array, const int64_t *positions,
     for (size_t i = 0; i < wanted;) {
         uint64_t start = order[i].key;
         size_t end = i + 1;
-        while (end < wanted && order[end].key - order[end - 1].key <= NEAR &&
-               order[end].key - start < LONGEST_RUN)
+        while (end < wanted && order[end].key - order[end - 1].key <= NEAR_ELEMENTS &&
+               order[end].key - start < LONGEST_READ)
             end++;
         TRY(array_read(array, (int64_t)((uint64_t)lowest + start), order[end - 1].key - start + 1,
                        run, err));
@@ -106,9 +113,34 @@ int array_gather(const struct array *array, const int64_t *positions, size_t cou
     if (!present)
         return 0;
     uint64_t distance = (uint64_t)highest - (uint64_t)lowest;
-    if (distance < 4 * present + NEAR)
+    if (distance < 4 * present + NEAR_ELEMENTS)
         return gather_dense(array, positions, count, lowest, distance + 1, out, err);
     return gather_scattered(array, positions, count, lowest, out, err);
+}
+
+__attribute__((always_inline)) static inline void turn(void *out, size_t pitch, const void *in,
+                                                       const int64_t *positions, size_t columns,
+                                                       size_t rows, size_t width)
+{
+    for (size_t row = 0; row < rows; row++)
+        for (size_t i = 0; i < columns; i++)
+            element_copy(out, row * pitch + i, in, (size_t)positions[i] + row, width);
+}
+
+/* Each usual width gets a loop of its own. */
+void elements_turn(void *out, size_t pitch, const void *in, const int64_t *positions,
+                   size_t columns, size_t rows, size_t width)
+{
+    if (width == 1)
+        turn(out, pitch, in, positions, columns, rows, 1);
+    else if (width == 2)
+        turn(out, pitch, in, positions, columns, rows, 2);
+    else if (width == 4)
+        turn(out, pitch, in, positions, columns, rows, 4);
+    else if (width == 8)
+        turn(out, pitch, in, positions, columns, rows, 8);
+    else
+        turn(out, pitch, in, positions, columns, rows, width);
 }
 
 int array_number(const struct array *array, uint64_t position, uint64_t *value, struct error *err)

@@ -7,6 +7,8 @@
 /* The position of an element that a sparse tensor does not store. It reads as zero. */
 #define ABSENT INT64_MIN
 
+enum { NEAR_ELEMENTS = 1024 }; /* A gap of so many costs less to read than to skip. */
+
 struct array {
     struct source *source;
     struct extent buffer;
@@ -14,8 +16,13 @@ struct array {
     const struct dtype *type;
 };
 
+/* Each borrows the volume. `type` is a tag of the specification. */
 struct array array_of(const struct volume *volume, const struct item *item, unsigned buffer,
                       uint8_t type, uint64_t origin);
+/* Buffer 0 of an item whose descriptor is `d`, in the type in which it is stored. */
+struct array array_of_data(const struct volume *volume, const struct item *item,
+                           const struct descriptor *d);
+/* Fails with EBADMSG if an element lies outside the buffer. */
 int array_read(const struct array *array, int64_t first, size_t count, void *out,
                struct error *err);
 /* Reads the elements at `positions`, in as few reads of the source as they allow. */
@@ -50,3 +57,10 @@ static inline void element_copy(void *out, size_t to, const void *in, size_t fro
     else
         memcpy((uint8_t *)out + width * to, (const uint8_t *)in + width * from, width);
 }
+
+enum { TURNED_COLUMNS = 32 }; /* So many at a time stay in the processor's cache. */
+
+/* Turns `columns` runs of `rows` elements, which start at the `positions` in `in`, into rows of
+ * `out` that start `pitch` elements apart. */
+void elements_turn(void *out, size_t pitch, const void *in, const int64_t *positions,
+                   size_t columns, size_t rows, size_t width);

@@ -1,40 +1,32 @@
 /* Assembles partitions and overlays. A member's box keeps the head's element order, so the part of
  * it that falls in a range of the head is one range of the member: one read, then copies by row. */
-#include "codec/values/merge.h"
-
 #include "codec/format/layout.h"
+#include "codec/values/bands.h"
 #include "codec/values/numbers.h"
+#include "codec/values/reach.h"
 
 #define LONGEST_READ (256 * KIB) /* Elements of a member at a time. */
+#define SHORTEST_BAND MIB        /* In elements. */
 
-/* With fewer elements than this for each entry, dequantizing all is faster than one by one. */
-enum { ENTRY_COST = 256 };
+enum {
+    ENTRY_COST = 256,    /* With fewer elements for each entry, dequantizing all is faster. */
+    VISIT_COST = 512,    /* In elements that could be copied instead. */
+    MEMBER_SHARE = 2048, /* The elements of a band for each member. */
+    FEW_VISITS = 16,
+    PATIENCE = 8, /* A band is made when this part of its cost has been wasted. */
+};
 
-static void merger_free(void *state)
-{
-    struct merger *merger = state;
-    bands_free(&merger->bands);
-    reach_free(merger->reach);
-    free(merger);
-}
+/* What is kept for a head. */
+struct assembly {
+    struct bands bands;
+    struct reach *reach;
+    _Atomic uint64_t waste;  /* Visits to members since a band was last due. */
+    _Atomic uint64_t enough; /* So much waste makes another worth considering. */
+};
 
-static int prepare(const struct tensor *head, struct prepared *prepared, struct error *err)
-{
-    struct merger *merger;
-    NEW(merger, 1, err);
-    prepared->state = merger;
-    prepared->free_state = merger_free;
-    bands_init(&merger->bands, head);
-    return reach_new(head, &merger->reach, err);
-}
-
-int merger_of(const struct tensor *head, struct merger **out, struct error *err)
-{
-    const struct prepared *prepared;
-    TRY(tensor_prepare(head, prepare, &prepared, err));
-    *out = prepared->state;
-    return 0;
-}
+static int assembly_of(const struct tensor *head, struct assembly **out, struct error *err);
+static int merge_range(const struct tensor *head, uint64_t first, size_t count, void *out,
+                       struct error *err);
 
 /* How many of the member's elements come before `place` in the head. */
 static uint64_t elements_before(const struct descriptor *member, uint64_t place)
@@ -223,13 +215,14 @@ static int apply_member(const struct visit *visit, size_t count, struct error *e
 static int find_members(const struct tensor *head, uint64_t first, uint64_t count,
                         struct member_set *out, struct error *err)
 {
-    struct merger *merger;
-    TRY(merger_of(head, &merger, err));
-    return reach_find(merger->reach, first, count, out, err);
+    struct assembly *assembly;
+    TRY(assembly_of(head, &assembly, err));
+    return reach_find(assembly->reach, first, count, out, err);
 }
 
-int count_visits(const struct tensor *head, uint64_t first, uint64_t count, uint64_t *visits,
-                 struct error *err)
+/* Adds how many members a range would visit, at any depth. */
+static int count_visits(const struct tensor *head, uint64_t first, uint64_t count, uint64_t *visits,
+                        struct error *err)
 {
     AUTO_MEMBER_SET struct member_set members = {0};
     TRY(find_members(head, first, count, &members, err));
@@ -248,8 +241,8 @@ int count_visits(const struct tensor *head, uint64_t first, uint64_t count, uint
     return 0;
 }
 
-int merge_range(const struct tensor *head, uint64_t first, size_t count, void *out,
-                struct error *err)
+static int merge_range(const struct tensor *head, uint64_t first, size_t count, void *out,
+                       struct error *err)
 {
     AUTO_MEMBER_SET struct member_set members = {0};
     TRY(find_members(head, first, count, &members, err));
@@ -263,4 +256,67 @@ int merge_range(const struct tensor *head, uint64_t first, size_t count, void *o
             return fail_within(err, "member %u", position);
     }
     return 0;
+}
+
+/* Where members are thin, as columns are, each read visits all of them for a few elements each. A
+ * band is due once reads have wasted a good part of what it would take. If no read follows, it has
+ * cost a small multiple of what was spent before. */
+static int is_due(struct bands *bands, const struct tensor *head, uint64_t first, size_t count,
+                  bool *due, struct error *err)
+{
+    struct assembly *assembly = (struct assembly *)bands;
+    uint64_t visits = 0;
+    uint64_t price = 0;
+    TRY(count_visits(head, first, count, &visits, err));
+    if (visits < FEW_VISITS || visits <= count / VISIT_COST)
+        return 0;
+    assembly->waste += visits - count / VISIT_COST;
+    uint64_t waste = assembly->waste;
+    if (waste <= assembly->enough)
+        return 0;
+
+    struct extent band = block_of_size(bands->length, descriptor_elements(&head->d), first);
+    TRY(count_visits(head, band.offset, band.size, &price, err));
+    *due = waste >= price / PATIENCE;
+    assembly->enough = (*due ? bands->length / VISIT_COST : price) / PATIENCE;
+    if (*due)
+        assembly->waste = 0;
+    return 0;
+}
+
+static void assembly_free(void *state)
+{
+    struct assembly *assembly = state;
+    bands_free(&assembly->bands);
+    reach_free(assembly->reach);
+    free(assembly);
+}
+
+static int prepare(const struct tensor *head, struct prepared *prepared, struct error *err)
+{
+    static const struct band_ops ops = {merge_range, is_due};
+    uint64_t shares = (uint64_t)(head->item->end - head->index) * MEMBER_SHARE;
+    struct assembly *assembly;
+    NEW(assembly, 1, err);
+    prepared->state = assembly;
+    prepared->free_state = assembly_free;
+    bands_init(&assembly->bands, &ops, head, max_u64(shares, SHORTEST_BAND));
+    assembly->enough = assembly->bands.length / VISIT_COST / PATIENCE;
+    return reach_new(head, &assembly->reach, err);
+}
+
+static int assembly_of(const struct tensor *head, struct assembly **out, struct error *err)
+{
+    const struct prepared *prepared;
+    TRY(tensor_prepare(head, prepare, &prepared, err));
+    *out = prepared->state;
+    return 0;
+}
+
+int merge_members(const struct tensor *head, uint64_t first, size_t count, void *out,
+                  struct error *err)
+{
+    struct assembly *assembly;
+    TRY(assembly_of(head, &assembly, err));
+    return bands_read(&assembly->bands, head, first, count, out, err);
 }

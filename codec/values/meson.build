@@ -16,6 +16,7 @@ codec_sources += files(
     'sparse.c',
     'stored.c',
     'tensor.c',
+    'transposed.c',
     'values.c',
     'verify.c',
 )

@@ -218,10 +218,10 @@ void convert_from_float32(const struct dtype *type, const float *in, size_t coun
     }
 }
 
-/* Rounding to odd leaves a later rounding to fewer bits with the result that one alone would have.
- */
-static void shorten_doubles(const double *in, size_t count, bool to_odd, float *out)
+/* Rounds to odd, if a rounding to fewer bits is to follow. */
+void shorten_doubles(const double *in, size_t count, const struct dtype *to, float *out)
 {
+    bool to_odd = to->bits < 32;
     for (size_t i = 0; i < count; i++) {
         float nearest = (float)in[i];
         bool inexact = to_odd && islessgreater((double)nearest, in[i]);
@@ -243,7 +243,7 @@ void convert_floats(const struct dtype *from, const void *in, size_t count, cons
             const void *next = (const uint8_t *)in + done * dtype_width(from);
             size = min_u64(count - done, BATCH);
             if (from->tag == DTYPE_FLOAT64)
-                shorten_doubles(next, size, to->bits < 32, wide);
+                shorten_doubles(next, size, to, wide);
             else
                 widen_to_float32(from, next, size, wide);
             convert_from_float32(to, wide, size, (uint8_t *)out + done * dtype_width(to));

@@ -3,7 +3,6 @@
 
 #include <assert.h>
 
-#include "codec/format/address.h"
 #include "codec/format/layout.h"
 
 const struct dtype *tensor_type(const struct descriptor *d)
@@ -13,10 +12,7 @@ const struct dtype *tensor_type(const struct descriptor *d)
 
 struct array tensor_data(const struct tensor *tensor)
 {
-    const struct descriptor *d = &tensor->d;
-    struct array data = array_of(tensor->volume, tensor->item, 0, d->type, d->byte_offset);
-    data.type = descriptor_type(d);
-    return data;
+    return array_of_data(tensor->volume, tensor->item, &tensor->d);
 }
 
 void unravel(uint64_t position, const uint64_t *shape, uint32_t rank, uint64_t *index)
@@ -35,8 +31,8 @@ void advance_index(uint64_t *index, const uint64_t *shape, uint32_t rank, uint64
     }
 }
 
-static void dense_positions(const struct addressing *plan, uint64_t first, size_t count,
-                            int64_t *positions)
+void dense_positions(const struct addressing *plan, uint64_t first, size_t count,
+                     int64_t *positions)
 {
     const struct descriptor *d = plan->d;
     uint64_t index[MAX_RANK];
@@ -68,12 +64,27 @@ static int find_positions(const struct tensor *tensor, uint64_t first, size_t co
     return 0;
 }
 
+int tensor_gather(const struct tensor *tensor, uint64_t first, size_t count, void *out,
+                  bool *stored, struct error *err)
+{
+    struct array data = tensor_data(tensor);
+    AUTO(free) int64_t *positions = NULL;
+    AUTO(free) uint8_t *codes = NULL;
+    TRY(find_positions(tensor, first, count, &positions, err));
+    if (tensor->d.flags & HAS_QUANTIZATION)
+        NEW_RAW(codes, count * dtype_width(data.type), err);
+    void *raw = codes ? codes : out;
+    TRY(positions ? array_gather(&data, positions, count, raw, err)
+                  : array_read(&data, (int64_t)first, count, raw, err));
+    for (size_t i = 0; stored && positions && i < count; i++)
+        stored[i] = positions[i] != ABSENT;
+    return codes ? dequantize(tensor, first, count, codes, positions, out, err) : 0;
+}
+
 int tensor_read(const struct tensor *tensor, uint64_t first, size_t count, void *out, bool *stored,
                 struct error *err)
 {
     const struct descriptor *d = &tensor->d;
-    AUTO(free) int64_t *positions = NULL;
-    AUTO(free) uint8_t *codes = NULL;
     struct gguf_type gguf;
     if (stored)
         memset(stored, true, count);
@@ -81,6 +92,8 @@ int tensor_read(const struct tensor *tensor, uint64_t first, size_t count, void 
         return merge_members(tensor, first, count, out, err);
     if (gguf_layout_of(d, &gguf))
         return gguf_read(tensor, &gguf, first, count, out, err);
+    if (is_transposed(d))
+        return transposed_read(tensor, first, count, out, err);
     if (d->layout == LAYOUT_BLOCK_PAGED) {
         size_t width = dtype_width(tensor_type(d));
         size_t all = count;
@@ -89,15 +102,5 @@ int tensor_read(const struct tensor *tensor, uint64_t first, size_t count, void 
         if (!count)
             return 0;
     }
-
-    struct array data = tensor_data(tensor);
-    TRY(find_positions(tensor, first, count, &positions, err));
-    if (d->flags & HAS_QUANTIZATION)
-        NEW_RAW(codes, count * dtype_width(data.type), err);
-    void *raw = codes ? codes : out;
-    TRY(positions ? array_gather(&data, positions, count, raw, err)
-                  : array_read(&data, (int64_t)first, count, raw, err));
-    for (size_t i = 0; stored && positions && i < count; i++)
-        stored[i] = positions[i] != ABSENT;
-    return codes ? dequantize(tensor, first, count, codes, positions, out, err) : 0;
+    return tensor_gather(tensor, first, count, out, stored, err);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "codec/base/sort.h"
+#include "codec/format/address.h"
 #include "codec/format/gguf_types.h"
 #include "codec/values/array.h"
 
@@ -17,6 +18,7 @@ struct tensor {
     struct descriptor d;
 };
 
+/* The caller frees `*out`. */
 int tensor_open(struct values *values, uint32_t index, struct tensor **out, struct error *err);
 /* The type in which its values come out: float32 if it is quantized. */
 const struct dtype *tensor_type(const struct descriptor *d);
@@ -25,7 +27,11 @@ struct array tensor_data(const struct tensor *tensor);
 /* Reads a range in tensor_type(). If `stored` is not NULL, it tells which elements are stored. */
 int tensor_read(const struct tensor *tensor, uint64_t first, size_t count, void *out, bool *stored,
                 struct error *err);
+/* The same, element by element, for any but a composite or GGUF's blocks. */
+int tensor_gather(const struct tensor *tensor, uint64_t first, size_t count, void *out,
+                  bool *stored, struct error *err);
 
+/* The index of the element at `position` in row-major order. */
 void unravel(uint64_t position, const uint64_t *shape, uint32_t rank, uint64_t *index);
 /* Moves `index` on by `count` elements, which do not cross the end of its row. */
 void advance_index(uint64_t *index, const uint64_t *shape, uint32_t rank, uint64_t count);
@@ -50,6 +56,8 @@ int prepared_reserve(struct prepared *prepared, size_t count, struct error *err)
 void prepared_free(struct prepared *prepared);
 
 /* Each gives the positions in buffer 0 of a range's elements. A paged range is paged_used(). */
+void dense_positions(const struct addressing *plan, uint64_t first, size_t count,
+                     int64_t *positions);
 int sparse_positions(const struct tensor *tensor, uint64_t first, size_t count, int64_t *positions,
                      struct error *err);
 int paged_positions(const struct tensor *tensor, uint64_t first, size_t count, int64_t *positions,
@@ -64,9 +72,15 @@ uint64_t paged_tokens(const struct tensor *tensor);
 int paged_used(const struct tensor *tensor, uint64_t first, size_t count, size_t *used,
                struct error *err);
 
-/* `positions` is NULL if the elements are contiguous. */
+/* Turns the `codes` of a range into its values. `positions` is NULL if they are contiguous. */
 int dequantize(const struct tensor *tensor, uint64_t first, size_t count, const void *codes,
                const int64_t *positions, float *out, struct error *err);
+
+/* Whether rows of it are better turned than gathered. It is not empty. */
+bool is_transposed(const struct descriptor *d);
+/* Each is tensor_read() for one kind of tensor. */
+int transposed_read(const struct tensor *tensor, uint64_t first, size_t count, void *out,
+                    struct error *err);
 int gguf_read(const struct tensor *tensor, const struct gguf_type *type, uint64_t first,
               size_t count, float *out, struct error *err);
 int merge_members(const struct tensor *head, uint64_t first, size_t count, void *out,

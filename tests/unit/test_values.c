@@ -5,6 +5,7 @@
 #include "codec/values/gguf_blocks.h"
 #include "codec/values/kernels.h"
 #include "codec/values/numbers.h"
+#include "codec/values/tensor.h"
 #include "codec/values/verify.h"
 #include "tests/unit/unit.h"
 
@@ -78,6 +79,113 @@ static void bit_patterns_survive_both_formats_and_a_view(void **state)
     assert_true(span_equal(bytes_span(&again), bytes_span(&stream)));
     OK(read_values(&container, &values, &err));
     assert_true(span_equal(bytes_span(&values), span_at(transposed, sizeof transposed)));
+}
+
+/* A volume's source, whose reads are counted. */
+struct counted {
+    struct source source;
+    struct source *file;
+    uint64_t reads, size;
+};
+
+static int counted_read(struct source *source, void *out, size_t size, uint64_t offset,
+                        struct error *err)
+{
+    struct counted *counted = (struct counted *)source;
+    counted->reads++;
+    counted->size += size;
+    return source_read(counted->file, out, size, offset, err);
+}
+
+static void counted_close(struct source *source)
+{
+    source_close(((struct counted *)source)->file);
+}
+
+/* Reads `count` ranges of up to `longest` elements, in order or at random, and compares each
+ * element with the one at its address. Gives what that has read of the source. */
+static struct counted read_ranges(const struct descriptor *d, size_t count, size_t longest,
+                                  bool in_order)
+{
+    static const struct source_ops ops = {.read = counted_read, .close = counted_close};
+    struct counted counted = {0};
+    AUTO(volume_close) struct volume *volume = NULL;
+    AUTO(values_free) struct values *values = NULL;
+    AUTO(regions_free) struct regions *regions = NULL;
+    AUTO_BYTES struct bytes data = {0};
+    AUTO_BYTES struct bytes stream = {0};
+    size_t width = dtype_width(descriptor_type(d));
+    uint64_t random = 1;
+    struct addressing plan;
+    struct error err;
+    while (data.size < d->buffers[0].size)
+        bytes_number(&data, next_random(&random), 8);
+    put_tensor(&stream, d, (struct span[]){span_at(data.data, d->buffers[0].size)});
+    OK(read_stream(&stream, &volume, &err));
+    source_init(&counted.source, &ops, volume->source->size);
+    counted.file = volume->source;
+    volume->source = &counted.source;
+    OK(values_new(volume, &values, &err));
+    OK(regions_new(&regions, &err));
+    OK(values_add_regions(values, 0, descriptor_type(d), regions, &err));
+
+    addressing_plan(d, &plan);
+    for (size_t i = 0; i < count; i++) {
+        AUTO_BYTES struct bytes got = {0};
+        uint64_t first = in_order ? i * longest : next_random(&random) % descriptor_elements(d);
+        size_t length = min_u64(longest, descriptor_elements(d) - first);
+        OK(source_append(&regions->source, length * width, first * width, &got, &err));
+        for (size_t k = 0; k < length; k++) {
+            uint64_t index[MAX_RANK];
+            unravel(first + k, d->shape, d->rank, index);
+            const uint8_t *wanted =
+                data.data + d->byte_offset + address_of(&plan, index) * (int64_t)width;
+            if (memcmp(got.data + k * width, wanted, width) != 0)
+                fail_msg("element %" PRIu64 " is wrong", first + k);
+        }
+    }
+    return counted;
+}
+
+static void any_range_of_a_transposed_tensor_is_right(void **state)
+{
+    static const struct {
+        uint8_t type;
+        uint64_t shape[3];
+        int64_t strides[3];
+    } cases[] = {
+        {DTYPE_UINT8, {1, 40000, 3}, {0, 1, 40000}},     /* More rows than are turned at once. */
+        {DTYPE_FLOAT16, {3, 9, 4001}, {36009, 1, 9}},    /* Short columns, in several matrices. */
+        {DTYPE_FLOAT32, {1500, 5, 13}, {1, 1500, 7500}}, /* Column-major. */
+        {DTYPE_FLOAT64, {2, 1201, 37}, {0, 1, -1300}},   /* Repeated, backwards and with gaps. */
+        {0x51, {1, 300, 130}, {0, 1, 2}},                /* complex128, and columns that overlap. */
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        size_t width = dtype_width(dtype_by_tag(cases[i].type));
+        int128 reach[2] = {0, 0};
+        struct descriptor d;
+        descriptor_init(&d, cases[i].type, LAYOUT_STRIDED, 3, cases[i].shape);
+        memcpy(d.strides, cases[i].strides, sizeof cases[i].strides);
+        strides_reach(d.strides, d.shape, d.rank, reach);
+        d.byte_offset = (uint64_t)-reach[0] * width;
+        descriptor_add_buffer(&d, (uint64_t)(reach[1] - reach[0] + 1) * width);
+        assert_true(is_transposed(&d));
+        read_ranges(&d, 1, descriptor_elements(&d), true);
+        read_ranges(&d, 3, 60001, false);
+        read_ranges(&d, 20, 101, false);
+    }
+}
+
+static void only_a_reader_in_order_is_given_bands(void **state)
+{
+    struct descriptor d;
+    row_major(&d, DTYPE_UINT8, SHAPE(2048, 256));
+    d.layout = LAYOUT_COLUMN_MAJOR;
+    struct counted whole = read_ranges(&d, 128, 4096, true);
+    assert_int_equal(whole.size, 2048 * 256);
+    assert_in_range(whole.reads, 1, 256);
+    assert_int_equal(read_ranges(&d, 10, 100, false).size, 10 * 100);
+    assert_int_equal(read_ranges(&d, 1, 3, true).size, 3);
 }
 
 static int verify(uint8_t layout, bool is_sorted, const struct span *buffers, struct error *err)
@@ -267,6 +375,8 @@ int main(void)
         cmocka_unit_test(addresses_are_those_of_the_specification),
         cmocka_unit_test(a_morton_hole_past_the_buffer_is_an_error),
         cmocka_unit_test(bit_patterns_survive_both_formats_and_a_view),
+        cmocka_unit_test(any_range_of_a_transposed_tensor_is_right),
+        cmocka_unit_test(only_a_reader_in_order_is_given_bands),
         cmocka_unit_test(coo_invariants),
         cmocka_unit_test(csr_and_csc_invariants),
         cmocka_unit_test(csf_invariants),
