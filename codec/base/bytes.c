@@ -20,6 +20,14 @@ bool span_is(struct span span, const char *text)
     return span_equal(span, span_of(text));
 }
 
+bool span_is_zeros(struct span span)
+{
+    for (size_t i = 0; i < span.size; i++)
+        if (span.data[i])
+            return false;
+    return true;
+}
+
 bool span_ends_with(struct span span, const char *suffix)
 {
     size_t size = strlen(suffix);
@@ -80,13 +88,18 @@ struct span cursor_counted(struct cursor *cursor, size_t width)
     return cursor_take(cursor, cursor_number(cursor, width));
 }
 
-bool cursor_zeros(struct cursor *cursor, size_t size)
+void cursor_copy(struct cursor *cursor, void *out, size_t size)
 {
     struct span span = cursor_take(cursor, size);
-    for (size_t i = 0; i < span.size; i++)
-        if (span.data[i])
-            return false;
-    return true;
+    if (span.size)
+        memcpy(out, span.data, size);
+    else
+        memset(out, 0, size);
+}
+
+bool cursor_zeros(struct cursor *cursor, size_t size)
+{
+    return span_is_zeros(cursor_take(cursor, size));
 }
 
 void bytes_free(struct bytes *bytes)

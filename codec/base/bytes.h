@@ -24,8 +24,10 @@ static inline struct span span_of(const char *text)
 }
 
 bool span_equal(struct span a, struct span b);
+/* As memcmp(); a prefix comes first. */
 int span_compare(struct span a, struct span b);
 bool span_is(struct span span, const char *text);
+bool span_is_zeros(struct span span);
 bool span_ends_with(struct span span, const char *suffix);
 /* The same for a file name, in either case. */
 bool span_has_suffix(struct span name, const char *suffix);
@@ -39,7 +41,10 @@ struct cursor {
     bool overrun; /* A read went past the end. It and all later ones gave zeros. */
 };
 
+/* Borrows the next bytes, or gives an empty span if there are too few. */
 struct span cursor_take(struct cursor *cursor, size_t size);
+void cursor_copy(struct cursor *cursor, void *out, size_t size);
+/* A little-endian number of up to 8 bytes. */
 uint64_t cursor_number(struct cursor *cursor, size_t width);
 /* Bytes that follow their count, itself `width` bytes wide. */
 struct span cursor_counted(struct cursor *cursor, size_t width);
@@ -71,7 +76,7 @@ static inline struct span bytes_span(const struct bytes *bytes)
 }
 
 /* A `struct bytes` also serves as a list of any one type. */
-#define LIST_ADD(list, element) bytes_put(list, span_at(&(element), sizeof(element)))
+#define LIST_ADD(list, element) bytes_put(list, span_at(&(element), sizeof(__typeof__(element))))
 #define LIST_COUNT(type, list) ((list)->size / sizeof(type))
 #define LIST_ITEMS(type, list) ((type *)(void *)(list)->data)
 /* NOLINTBEGIN(bugprone-macro-parentheses): `type` and `name` form a declaration. */

@@ -31,10 +31,11 @@ void error_set_errno(struct error *err, const char *format, ...)
 {
     char description[128];
     va_list arguments;
-    err->code = errno ? errno : EIO;
+    int cause = errno ? errno : EIO;
     va_start(arguments, format);
-    compose(err, strerror_r(err->code, description, sizeof description), format, arguments);
+    compose(err, strerror_r(cause, description, sizeof description), format, arguments);
     va_end(arguments);
+    err->code = cause == EINVAL ? EIO : cause;
 }
 
 void error_prefix(struct error *err, const char *format, ...)

@@ -100,16 +100,28 @@ bool json_to_base64(const json_t *json, struct bytes *out)
     return true;
 }
 
+json_t *json_find(const json_t *object, struct span key)
+{
+    return json_object_getn(object, (const char *)key.data, key.size);
+}
+
+int json_put_span(json_t *object, struct span key, json_t *value, struct error *err)
+{
+    return json_object_setn_new_nocheck(object, (const char *)key.data, key.size, value)
+               ? fail_memory(err)
+               : 0;
+}
+
 int json_put(json_t *object, const char *key, json_t *value, struct error *err)
 {
-    return json_object_set_new_nocheck(object, key, value) ? fail_memory(err) : 0;
+    return json_put_span(object, span_of(key), value, err);
 }
 
 int json_put_name(json_t **object, const char *key, json_t *value, struct error *err)
 {
     if (!*object)
         *object = json_object();
-    return json_object_set_new_nocheck(*object, key, value) ? fail_memory(err) : 0;
+    return json_put(*object, key, value, err);
 }
 
 int json_push(json_t *array, json_t *value, struct error *err)

@@ -24,8 +24,12 @@ bool json_to_base64(const json_t *json, struct bytes *out);
 /* Empty unless `json` is a string. */
 struct span json_span(const json_t *json);
 
+/* Borrows the value of a key, or gives NULL. */
+json_t *json_find(const json_t *object, struct span key);
+
 /* These take over `value`, and fail if it or the container is NULL. */
 int json_put(json_t *object, const char *key, json_t *value, struct error *err);
+int json_put_span(json_t *object, struct span key, json_t *value, struct error *err);
 int json_push(json_t *array, json_t *value, struct error *err);
 /* For a key that is a file's name, and so need not be UTF-8. Makes the object if it is NULL. */
 int json_put_name(json_t **object, const char *key, json_t *value, struct error *err);
@@ -34,4 +38,5 @@ int json_put_name(json_t **object, const char *key, json_t *value, struct error 
 int json_write(const json_t *json, bool indented, struct bytes *out, struct error *err);
 /* Accepts a byte order mark, refuses duplicate keys. */
 int json_parse(struct span text, json_t **out, struct error *err);
+/* The same for a file of up to 1 GiB, whose errors name it. */
 int json_parse_file(const char *path, json_t **out, struct error *err);

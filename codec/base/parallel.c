@@ -21,12 +21,30 @@ unsigned processor_count(void)
     return (unsigned)min_u64((uint64_t)CPU_COUNT(&allowed), MAX_THREADS);
 }
 
+/* The first failure is the loop's. It interrupts the helpers. */
+static void note_failure(struct loop *loop, const struct error *failure)
+{
+    if (!atomic_exchange(&loop->failed, true))
+        *loop->err = *failure;
+}
+
 static void run_tasks(struct loop *loop)
 {
     struct error err;
     for (size_t index; !loop->failed && (index = loop->next++) < loop->count;)
-        if (loop->task(loop->context, index, &err) != 0 && !atomic_exchange(&loop->failed, true))
-            *loop->err = err;
+        if (loop->task(loop->context, index, &err) != 0)
+            note_failure(loop, &err);
+}
+
+/* Only the caller's thread learns that the work is no longer wanted, so it must not wait blindly.
+ */
+static void await_helper(struct loop *loop, pthread_t helper)
+{
+    struct error err;
+    if (wait_thread(helper, &err) == 0)
+        return;
+    note_failure(loop, &err);
+    pthread_join(helper, NULL);
 }
 
 static void *help(void *argument)
@@ -50,6 +68,6 @@ int parallel_for(size_t count, unsigned threads,
         started++;
     run_tasks(&loop);
     while (started)
-        pthread_join(helpers[--started], NULL);
+        await_helper(&loop, helpers[--started]);
     return loop.failed ? -1 : 0;
 }

@@ -22,3 +22,9 @@ struct short_text {
 
 /* "12 B", "1.5 MiB". */
 struct short_text format_size(uint64_t size);
+
+/* What a noun ends in after this number. */
+static inline const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}

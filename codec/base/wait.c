@@ -41,37 +41,45 @@ void interrupt_after(uint64_t duration)
     current_deadline = duration ? clock_ms() + duration : 0;
 }
 
+static int fail_late(struct error *err)
+{
+    return fail(err, ETIMEDOUT, "no answer in time");
+}
+
 int interrupt_check(struct error *err)
 {
     if (current_deadline && clock_ms() >= current_deadline)
-        return fail(err, ETIMEDOUT, "no answer in time");
+        return fail_late(err);
     return current.pending && current.pending(current.context) ? fail(err, EINTR, "interrupted")
                                                                : 0;
 }
 
-int wait_fd(int fd, short events, uint64_t deadline, struct error *err)
+int wait_ready(int fd, short events, uint64_t deadline, bool *ready, struct error *err)
 {
-    for (;;) {
+    for (*ready = false; !*ready;) {
         TRY(interrupt_check(err));
         uint64_t now = clock_ms();
         if (now >= deadline)
-            return fail(err, ETIMEDOUT, "no answer in time");
+            break;
         struct pollfd watched = {.fd = fd, .events = events};
-        int ready = poll(&watched, 1, (int)min_u64(deadline - now, SLICE_MS));
-        if (ready > 0)
-            return 0;
-        if (ready < 0 && errno != EINTR)
+        int count = poll(&watched, 1, (int)min_u64(deadline - now, SLICE_MS));
+        if (count < 0 && errno != EINTR)
             return fail_errno(err, "poll");
+        *ready = count > 0;
     }
+    return 0;
+}
+
+int wait_fd(int fd, short events, uint64_t deadline, struct error *err)
+{
+    bool ready;
+    TRY(wait_ready(fd, events, deadline, &ready, err));
+    return ready ? 0 : fail_late(err);
 }
 
 int wait_ms(uint64_t duration, struct error *err)
 {
-    struct error outcome;
-    if (wait_fd(-1, 0, clock_ms() + duration, &outcome) == 0 || outcome.code == ETIMEDOUT)
-        return 0;
-    *err = outcome;
-    return -1;
+    return wait_ready(-1, 0, clock_ms() + duration, &(bool){false}, err);
 }
 
 static struct timespec time_after(uint64_t duration)
@@ -104,7 +112,17 @@ int wait_lock(pthread_mutex_t *mutex, uint64_t deadline, struct error *err)
             return 0;
         TRY(interrupt_check(err));
         if (clock_ms() >= deadline)
-            return fail(err, ETIMEDOUT, "no answer in time");
+            return fail_late(err);
+    }
+}
+
+int wait_thread(pthread_t thread, struct error *err)
+{
+    for (;;) {
+        struct timespec until = time_after(SLICE_MS);
+        if (pthread_timedjoin_np(thread, NULL, &until) == 0)
+            return 0;
+        TRY(interrupt_check(err));
     }
 }
 

@@ -34,7 +34,7 @@ static void checkpoint_free(struct checkpoint *c)
 
 static struct zip_member *find_member(const struct checkpoint *c, struct span name)
 {
-    const json_t *number = json_object_getn(c->members, (const char *)name.data, name.size);
+    const json_t *number = json_find(c->members, name);
     return number ? LIST_ITEMS(struct zip_member, &c->archive->zip.members) +
                         json_integer_value(number)
                   : NULL;
@@ -52,9 +52,7 @@ static int index_members(struct checkpoint *c, struct span pickle_name, struct e
             continue;
         REQUIRE(!find_member(c, name), err, "the zip has two members %.*s",
                 SPAN_FORMAT(member->name));
-        if (json_object_setn_new_nocheck(c->members, (const char *)name.data, name.size,
-                                         json_from_u64(number - 1)))
-            return fail_memory(err);
+        TRY(json_put_span(c->members, name, json_from_u64(number - 1), err));
     }
     return 0;
 }

@@ -46,14 +46,12 @@ int kv_render(struct span section, json_t *object, struct error *err)
     json_t *types = json_object_get(object, "kv_types");
     struct kv_entry entry;
     for (struct cursor entries = kv_begin(section); kv_next(&entries, &entry);) {
-        const char *key = (const char *)entry.key.data;
         if (kv_is_own(&entry))
             continue;
-        if (json_object_setn_new(values, key, entry.key.size, entry_json(&entry)) ||
-            json_object_setn_new(
-                types, key, entry.key.size,
-                json_sprintf("%s%s", type_names[entry.type], entry.is_array ? "[]" : "")))
-            return fail_memory(err);
+        TRY(json_put_span(values, entry.key, entry_json(&entry), err));
+        TRY(json_put_span(types, entry.key,
+                          json_sprintf("%s%s", type_names[entry.type], entry.is_array ? "[]" : ""),
+                          err));
     }
     return 0;
 }

@@ -127,8 +127,7 @@ static int add_member(struct span key, json_t *value, struct bytes *out, struct 
 {
     AUTO(json_decref) json_t *object = json_object();
     AUTO_BYTES struct bytes text = {0};
-    if (json_object_setn_new(object, (const char *)key.data, key.size, value) != 0)
-        return fail_memory(err);
+    TRY(json_put_span(object, key, value, err));
     TRY(json_write(object, false, &text, err));
     bytes_put(out, span_at(text.data + 1, text.size - strlen("{}\n")));
     bytes_fill(out, ',', 1);

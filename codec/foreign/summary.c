@@ -27,14 +27,19 @@ struct short_text summary_quantization(const struct descriptor *d)
     return name;
 }
 
-void summary_shape(const struct descriptor *d, struct bytes *out)
+void summary_sizes(const uint64_t *sizes, uint32_t count, struct bytes *out)
 {
     bytes_printf(out, "[");
-    for (uint32_t axis = 0; axis < d->rank; axis++) {
-        if (d->shape[axis] == DYNAMIC_DIMENSION)
-            bytes_printf(out, "%snull", axis ? ", " : "");
+    for (uint32_t i = 0; i < count; i++) {
+        if (sizes[i] == DYNAMIC_DIMENSION)
+            bytes_printf(out, "%snull", i ? ", " : "");
         else
-            bytes_printf(out, "%s%" PRIu64, axis ? ", " : "", d->shape[axis]);
+            bytes_printf(out, "%s%" PRIu64, i ? ", " : "", sizes[i]);
     }
     bytes_printf(out, "]");
+}
+
+void summary_shape(const struct descriptor *d, struct bytes *out)
+{
+    summary_sizes(d->shape, d->rank, out);
 }

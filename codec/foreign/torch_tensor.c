@@ -94,18 +94,6 @@ static bool take_counts(const struct pickled *tuple, uint32_t rank, uint64_t *ou
     return true;
 }
 
-/* The stride of an axis of one element says nothing. */
-static bool is_dense(const struct torch_tensor *tensor, uint8_t order)
-{
-    const struct foreign_tensor *foreign = &tensor->foreign;
-    int64_t dense[MAX_RANK];
-    dense_strides(order, foreign->shape, foreign->rank, dense);
-    for (uint32_t axis = 0; axis < foreign->rank; axis++)
-        if (foreign->shape[axis] > 1 && tensor->strides[axis] != dense[axis])
-            return false;
-    return true;
-}
-
 /* Its bytes run from its first element to its last. */
 static int take_view(const struct pickled *arguments, struct torch_tensor *out, struct error *err)
 {
@@ -126,9 +114,10 @@ static int take_view(const struct pickled *arguments, struct torch_tensor *out, 
     foreign->size = size_mul(reach, width);
     REQUIRE(range_fits(foreign->offset, foreign->size, out->storage_size), err,
             "it reaches past the end of its storage");
-    if (is_dense(out, LAYOUT_ROW_MAJOR))
+    if (strides_are_dense(LAYOUT_ROW_MAJOR, foreign->shape, foreign->rank, out->strides))
         return 0;
-    foreign->column_major = is_dense(out, LAYOUT_COLUMN_MAJOR);
+    foreign->column_major =
+        strides_are_dense(LAYOUT_COLUMN_MAJOR, foreign->shape, foreign->rank, out->strides);
     foreign->strides = foreign->column_major ? NULL : out->strides;
     return 0;
 }

@@ -12,6 +12,16 @@ void dense_strides(uint8_t order, const uint64_t *shape, uint32_t rank, int64_t 
     }
 }
 
+bool strides_are_dense(uint8_t order, const uint64_t *shape, uint32_t rank, const int64_t *strides)
+{
+    int64_t dense[MAX_RANK];
+    dense_strides(order, shape, rank, dense);
+    for (uint32_t axis = 0; axis < rank; axis++)
+        if (shape[axis] > 1 && strides[axis] != dense[axis])
+            return false;
+    return true;
+}
+
 void strides_reach(const int64_t *strides, const uint64_t *shape, uint32_t rank, int128 reach[2])
 {
     for (uint32_t axis = 0; axis < rank; axis++) {
@@ -79,12 +89,6 @@ void address_row(const struct addressing *plan, const uint64_t *index, size_t co
 bool addressing_is_dense(const struct addressing *plan, uint8_t order)
 {
     const struct descriptor *d = plan->d;
-    int64_t wanted[MAX_RANK];
-    if (d->layout > LAYOUT_STRIDED)
-        return false;
-    dense_strides(order, d->shape, d->rank, wanted);
-    for (uint32_t axis = 0; axis < d->rank; axis++)
-        if (d->shape[axis] > 1 && plan->strides[axis] != wanted[axis])
-            return false;
-    return true;
+    return d->layout <= LAYOUT_STRIDED &&
+           strides_are_dense(order, d->shape, d->rank, plan->strides);
 }

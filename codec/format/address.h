@@ -21,6 +21,8 @@ bool addressing_is_dense(const struct addressing *plan, uint8_t order);
 
 /* The strides of `shape` stored without gaps in that order. They saturate. */
 void dense_strides(uint8_t order, const uint64_t *shape, uint32_t rank, int64_t *strides);
+/* Whether these are such strides. That of an axis of one element says nothing. */
+bool strides_are_dense(uint8_t order, const uint64_t *shape, uint32_t rank, const int64_t *strides);
 /* Adds the lowest and highest offsets that `strides` reach over `shape` to `reach`. Saturates far
  * outside any buffer. */
 void strides_reach(const int64_t *strides, const uint64_t *shape, uint32_t rank, int128 reach[2]);

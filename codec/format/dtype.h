@@ -13,7 +13,6 @@ enum {
     DTYPE_INT32 = 0x14,
     DTYPE_UINT32 = 0x15,
     DTYPE_UINT64 = 0x17,
-    DTYPE_BOOL = 0x20,
     DTYPE_E8M0 = 0x42,
     DTYPE_FLOAT4 = 0x43,
     DTYPE_FLOAT128 = 0x46,

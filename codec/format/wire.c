@@ -21,11 +21,7 @@ static void wire_list(struct fields *f, const struct field *field, void *values,
         bytes_put(wire->out, span_at(values, size));
         return;
     }
-    struct span taken = cursor_take(&wire->in, size);
-    if (taken.size)
-        memcpy(values, taken.data, size);
-    else
-        memset(values, 0, size);
+    cursor_copy(&wire->in, values, size);
     if (field->type == FIELD_BOOL && *(uint8_t *)values > 1)
         wire->flaw = "a boolean field is neither 0 nor 1";
 }

@@ -12,9 +12,8 @@ typedef double reals __attribute__((vector_size(WIDTH * sizeof(double))));
 typedef int64_t masks __attribute__((vector_size(WIDTH * sizeof(int64_t))));
 
 #define INLINE static inline __attribute__((always_inline))
-#define EACH_VECTOR(v)                                                                             \
-    _Pragma("GCC unroll 2") for (size_t v = 0; (v) < VECTORS; (v)++) /* NOLINT                     \
-                                                                      */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `v` is declared here. */
+#define EACH_VECTOR(v) _Pragma("GCC unroll 2") for (size_t v = 0; (v) < VECTORS; (v)++)
 #define FOUR(p) ((reals){(double)(p)[0], (double)(p)[1], (double)(p)[2], (double)(p)[3]})
 #define LOAD(elements, i, doubled)                                                                 \
     ((doubled) ? FOUR((const double *)(const void *)(elements)->data + (i))                        \

@@ -1,7 +1,5 @@
 #include "codec/inspect/tensors.h"
 
-#include "codec/foreign/npy.h"
-#include "codec/readers/table.h"
 #include "codec/volume/glob.h"
 #include "codec/volume/stem.h"
 
@@ -151,16 +149,11 @@ static bool has_names(const struct side *side)
     return false;
 }
 
-/* Its tensor is named after the file. */
-static bool is_npy(const struct side *side)
-{
-    return side->volume->format_name && strcmp(side->volume->format_name, npy_reader.name) == 0;
-}
-
 static bool goes_by_order(const struct side *a, const struct side *b)
 {
     bool one_each = LIST_COUNT(uint32_t, &a->tensors) == 1 && b->tensors.size == a->tensors.size;
-    return !has_names(a) || !has_names(b) || (one_each && (is_npy(a) || is_npy(b)));
+    return !has_names(a) || !has_names(b) ||
+           (one_each && (a->volume->is_one_tensor || b->volume->is_one_tensor));
 }
 
 /* Gives the position of the name among the side's tensors, or NO_TENSOR. */

@@ -6,11 +6,8 @@
 #include "codec/place/kinds.h"
 #include "codec/place/member.h"
 #include "codec/place/shards.h"
-#include "codec/place/survey.h"
 #include "codec/place/weights.h"
 #include "codec/volume/kv.h"
-
-enum { MAX_ENTRIES = 1 << 22 };
 
 /* A file can only be kept once its items have been published, which those in a folder are not. */
 struct pending {
@@ -30,8 +27,7 @@ struct composition {
     struct bytes pending, parts;
     struct bytes versions;
     struct bytes absences; /* Why files were not found, as strings. */
-    bool is_mixed;         /* A file is not the one that the survey found. */
-    bool lacks_a_file;     /* One that it found could not be opened. */
+    struct findings findings;
 };
 
 static void composition_free(struct composition *c)
@@ -92,7 +88,7 @@ static const char *mapped_file(const struct composition *c, const struct member 
                                uint32_t index)
 {
     struct span name = item_name(volume_item(member->volume, index));
-    return json_string_value(json_object_getn(c->weights.map, (const char *)name.data, name.size));
+    return json_string_value(json_find(c->weights.map, name));
 }
 
 static int fail_missing(const struct weights *weights, const char *path, struct error *err)
@@ -114,7 +110,7 @@ static int add_main_file(struct composition *c, const char *path, struct kv_list
     if (member->volume->advice == gguf_part_advice)
         member->volume->advice = NULL;
     TRY(begin_graft(c, member, err));
-    bytes_put(&c->main, span_at(&member, sizeof(struct member *)));
+    LIST_ADD(&c->main, member);
     TRY(bytes_check(&c->main, err));
     owned = NULL;
 
@@ -170,7 +166,7 @@ static int add_other_tensors(struct composition *c, struct member *member, const
 {
     VOLUME_EACH_MEMBER(member->volume, VOLUME_ROOT, index) {
         struct span name = item_name(volume_item(member->volume, index));
-        bool beside = member->reader->is_one_tensor && name.size;
+        bool beside = member->volume->is_one_tensor && name.size;
         if (member->graft.copies[index] != NOT_COPIED)
             continue;
         if (beside)
@@ -213,11 +209,6 @@ static void note_version(struct bytes *versions, const char *path, const struct 
     bytes_put(versions, span_of(file->version.text));
 }
 
-static bool is_another(const struct place_entry *surveyed, const struct opened *file)
-{
-    return surveyed->stamp.identity && surveyed->stamp.identity != file->stamp.identity;
-}
-
 static int add_file(struct composition *c, const struct place_entry *entry, struct error *err)
 {
     const char *path = entry->name;
@@ -225,14 +216,14 @@ static int add_file(struct composition *c, const struct place_entry *entry, stru
     const json_t *number = json_object_get(c->weights.files, path);
     if (!number && member_open(&c->members, path, &other, err) != 0) {
         note_version(&c->versions, path, &OPENED_NONE);
-        c->lacks_a_file = true;
+        c->findings.lacks_a_file = true;
         bytes_put(&c->absences, span_at(err->text, strlen(err->text) + 1));
         return err->code == ENOENT ? 0 : -1;
     }
     struct member *member =
         number ? LIST_ITEMS(struct member *, &c->main)[json_integer_value(number)] : other;
     note_version(&c->versions, path, &member->file);
-    c->is_mixed |= is_another(entry, &member->file);
+    findings_note(&c->findings, entry, &member->file);
     if (other)
         TRY(member_try(c, other, err));
     if (!member->volume && member->file.strays)
@@ -323,7 +314,7 @@ static int compose(struct composition *c, struct place_listing *survey, struct e
     struct place *place = c->members.place;
     const char *folder = c->members.folder;
     AUTO_PLACE_LISTING struct place_listing top = PLACE_LISTING_NONE;
-    TRY(place_survey(place, folder, MAX_ENTRIES, survey, err));
+    TRY(place_survey(place, folder, MAX_FOLDER_ENTRIES, survey, err));
     TRY(place_list(place, folder, &top, err));
     c->is_model = is_model_folder(place, folder, &top);
     c->kind = folder_weights_kind(&top);
@@ -344,72 +335,15 @@ static int compose(struct composition *c, struct place_listing *survey, struct e
     return 0;
 }
 
-static bool has_all_of(const struct place_listing *later, const struct place_listing *survey)
-{
-    const struct place_entry *entries = LIST_ITEMS(struct place_entry, &survey->entries);
-    size_t count = LIST_COUNT(struct place_entry, &survey->entries);
-    size_t found = 0;
-    LIST_EACH(const struct place_entry, entry, &later->entries)
-        found += found < count && entry->stamp.identity == entries[found].stamp.identity &&
-                 strcmp(entry->name, entries[found].name) == 0;
-    return found == count;
-}
-
-/* Whether what was made of the survey is not of one version of the folder. A new file can get the
- * inode of one that was surveyed and then deleted, but not of one that we have open by now. Files
- * may be added meanwhile, unless that can be why something failed. */
-static bool was_replaced(const struct composition *c, const struct place_listing *survey,
-                         bool failed)
-{
-    AUTO_PLACE_LISTING struct place_listing again = PLACE_LISTING_NONE;
-    struct error ignored;
-    if (c->is_mixed ||
-        place_survey(c->members.place, c->members.folder, MAX_ENTRIES, &again, &ignored) != 0)
-        return c->is_mixed || !failed;
-    return failed || c->lacks_a_file
-               ? listing_stamp(&again).identity != listing_stamp(survey).identity
-               : !has_all_of(&again, survey);
-}
-
 int folder_read(struct place *place, const char *folder, struct volume **out, struct error *err)
 {
     for (int attempt = 0; attempt < MAX_REREADS; attempt++) {
         AUTO_PLACE_LISTING struct place_listing survey = PLACE_LISTING_NONE;
         AUTO_COMPOSITION struct composition c = {.members = {place, .folder = folder}};
         bool failed = compose(&c, &survey, err);
-        if ((failed && is_our_trouble(err)) || !was_replaced(&c, &survey, failed))
+        if ((failed && is_our_trouble(err)) ||
+            !survey_is_outdated(place, folder, &survey, c.findings, failed))
             return failed ? -1 : finish(&c, out, err);
-    }
-    return fail_restless(err);
-}
-
-static int open_each(struct composition *c, const struct place_listing *survey, struct error *err)
-{
-    LIST_EACH(const struct place_entry, entry, &survey->entries) {
-        AUTO(member_free) struct member *member = NULL;
-        if (entry->flaw || entry->is_folder)
-            continue;
-        if (member_open(&c->members, entry->name, &member, err) == 0)
-            c->is_mixed |= is_another(entry, &member->file);
-        else if (err->code == ENOENT)
-            c->lacks_a_file = true;
-        else
-            return -1;
-    }
-    return 0;
-}
-
-int folder_stamp(struct place *place, const char *folder, struct stamp *out, struct error *err)
-{
-    for (int attempt = 0; attempt < MAX_REREADS; attempt++) {
-        AUTO_PLACE_LISTING struct place_listing survey = PLACE_LISTING_NONE;
-        struct composition c = {.members = {place, .folder = folder}};
-        TRY(place_survey(place, folder, MAX_ENTRIES, &survey, err));
-        if (place->options.user)
-            TRY(open_each(&c, &survey, err));
-        *out = listing_stamp(&survey);
-        if (!place->options.user || !was_replaced(&c, &survey, false))
-            return 0;
     }
     return fail_restless(err);
 }

@@ -53,3 +53,14 @@ enum weights_kind folder_weights_kind(const struct place_listing *top)
     }
     return first;
 }
+
+/* A checkpoint may also have a name that is too common to count as weights. */
+bool reader_is_likely(const struct file_reader *reader, struct span path)
+{
+    if (reader != &archive_reader || reader_of_name(path) == reader)
+        return true;
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (names[i].kind == WEIGHTS_CHECKPOINT && span_has_suffix(path, names[i].glob + 1))
+            return true;
+    return span_has_suffix(path, ".bin") || span_has_suffix(path, ".tar");
+}

@@ -19,3 +19,7 @@ enum weights_kind listing_first_kind(const struct place_listing *listing);
 /* The same for one folder. Beside a Hurray or .npy file, a checkpoint or a GGUF is only one more
  * source. */
 enum weights_kind folder_weights_kind(const struct place_listing *top);
+
+/* Whether a file that starts as this reader's is likely to be one. Many things are zips, so those
+ * must be named as a .npz or a checkpoint is. */
+bool reader_is_likely(const struct file_reader *reader, struct span path);

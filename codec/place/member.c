@@ -53,8 +53,7 @@ int member_read(const struct members *members, struct member *member, struct err
         return 0;
     REQUIRE(member->file.source->size || (named && named->recognise(span_of(""))), err,
             "the file is empty");
-    return volume_read_telling(&member->file, name, &members->place->options, &member->reader,
-                               &member->volume, err);
+    return volume_read(&member->file, name, &members->place->options, &member->volume, err);
 }
 
 static int read_one(void *context, size_t number, struct error *err)

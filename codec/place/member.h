@@ -7,7 +7,6 @@
 struct member {
     const char *path; /* From the folder. Borrowed. */
     struct opened file;
-    const struct file_reader *reader;
     struct volume *volume; /* NULL if it holds no tensors. */
     struct graft graft;
 };
@@ -29,7 +28,7 @@ void members_free(struct members *members);
 int members_read_ahead(struct members *members, json_t *paths, struct error *err);
 /* The caller frees `*out`, also on failure. */
 int member_open(struct members *members, const char *path, struct member **out, struct error *err);
-/* Gives the member its reader and its volume. */
+/* Gives the member its volume. */
 int member_read(const struct members *members, struct member *member, struct error *err);
 
 /* Appends a `struct part` for each buffer, once the member's items have been grafted. */

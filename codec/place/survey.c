@@ -42,3 +42,68 @@ int place_survey(struct place *place, const char *folder, size_t limit, struct p
     }
     return fail_restless(err);
 }
+
+void findings_note(struct findings *findings, const struct place_entry *entry,
+                   const struct opened *file)
+{
+    findings->is_mixed |= entry->stamp.identity && entry->stamp.identity != file->stamp.identity;
+}
+
+static bool has_all_of(const struct place_listing *later, const struct place_listing *survey)
+{
+    const struct place_entry *entries = LIST_ITEMS(struct place_entry, &survey->entries);
+    size_t count = LIST_COUNT(struct place_entry, &survey->entries);
+    size_t found = 0;
+    LIST_EACH(const struct place_entry, entry, &later->entries)
+        found += found < count && entry->stamp.identity == entries[found].stamp.identity &&
+                 strcmp(entry->name, entries[found].name) == 0;
+    return found == count;
+}
+
+/* A new file can get the inode of one that was surveyed and then deleted, but not of one that we
+ * have open by now. Files may be added meanwhile, unless that can be why something failed. */
+bool survey_is_outdated(struct place *place, const char *folder, const struct place_listing *survey,
+                        struct findings findings, bool failed)
+{
+    AUTO_PLACE_LISTING struct place_listing again = PLACE_LISTING_NONE;
+    struct error ignored;
+    if (findings.is_mixed || place_survey(place, folder, MAX_FOLDER_ENTRIES, &again, &ignored) != 0)
+        return findings.is_mixed || !failed;
+    return failed || findings.lacks_a_file
+               ? listing_stamp(&again).identity != listing_stamp(survey).identity
+               : !has_all_of(&again, survey);
+}
+
+static int open_each(struct place *place, const char *folder, const struct place_listing *survey,
+                     struct findings *findings, struct error *err)
+{
+    LIST_EACH(const struct place_entry, entry, &survey->entries) {
+        AUTO_OPENED struct opened file = OPENED_NONE;
+        char path[PATH_MAX];
+        if (entry->flaw || entry->is_folder)
+            continue;
+        TRY(path_join(path, folder, entry->name, err));
+        if (place_open(place, path, &file, err) == 0)
+            findings_note(findings, entry, &file);
+        else if (err->code == ENOENT)
+            findings->lacks_a_file = true;
+        else
+            return -1;
+    }
+    return 0;
+}
+
+int folder_stamp(struct place *place, const char *folder, struct stamp *out, struct error *err)
+{
+    for (int attempt = 0; attempt < MAX_REREADS; attempt++) {
+        AUTO_PLACE_LISTING struct place_listing survey = PLACE_LISTING_NONE;
+        struct findings findings = {0};
+        TRY(place_survey(place, folder, MAX_FOLDER_ENTRIES, &survey, err));
+        if (place->options.user)
+            TRY(open_each(place, folder, &survey, &findings, err));
+        *out = listing_stamp(&survey);
+        if (!place->options.user || !survey_is_outdated(place, folder, &survey, findings, false))
+            return 0;
+    }
+    return fail_restless(err);
+}

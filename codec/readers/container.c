@@ -7,21 +7,21 @@
 #include "codec/readers/table.h"
 #include "codec/volume/fold.h"
 
-enum { SMALLEST_ENTRY = 2 + 1 + 32, BATCH_READS = 256 };
+enum { SMALLEST_ENTRY = 2 + sizeof(struct index_entry), BATCH_READS = 256 };
 #define BATCH_SIZE (8 * MIB)
 #define LONGEST_READ MIB
 
 struct container {
     struct builder *builder;
     struct source *source;
-    uint8_t minor, alignment_bits;
-    uint32_t flags;
+    struct container_header header;
+    struct container_trailer trailer;
+    uint8_t alignment_bits;
     uint64_t next;       /* No item may start before this. */
     uint64_t region_end; /* Where the tensors end and the KV section or the index starts. */
     struct bytes index;
     struct pair *order; /* Descriptor offset, and the entry's place in `index`. */
     size_t count;
-    uint8_t header[CONTAINER_HEADER_SIZE], trailer[CONTAINER_TRAILER_SIZE];
     struct extent latest; /* The descriptor that was looked at last. */
     struct sums_record sums;
     struct source *checked; /* Or NULL. */
@@ -35,13 +35,11 @@ struct entry {
 
 static struct entry take_entry(struct cursor *in)
 {
-    struct entry entry = {.name = cursor_counted(in, 2)};
-    entry.descriptor_offset = cursor_number(in, 8);
-    entry.descriptor_size = cursor_number(in, 4);
-    entry.data_offset = cursor_number(in, 8);
-    cursor_take(in, 8); /* data_length: the buffer table says the same, and writers differ on it. */
-    entry.flags = cursor_number(in, 4);
-    return entry;
+    struct span name = cursor_counted(in, 2);
+    struct index_entry stored;
+    cursor_copy(in, &stored, sizeof stored);
+    return (struct entry){name, stored.descriptor_offset, stored.descriptor_size,
+                          stored.data_offset, stored.flags};
 }
 
 static struct entry entry_at(const struct container *c, size_t position)
@@ -63,26 +61,22 @@ static int read_header(struct container *c, struct error *err)
 {
     REQUIRE(c->source->size >= CONTAINER_HEADER_SIZE + CONTAINER_TRAILER_SIZE, err,
             "the container is cut short: it has no room for a header and a trailer");
-    TRY(source_read(c->source, c->header, sizeof c->header, 0, err));
-    struct cursor in = {span_at(c->header, sizeof c->header), false};
-    cursor_take(&in, 8);
-    uint64_t major = cursor_number(&in, 1);
-    REQUIRE(major == 1, err, "container version %" PRIu64 " is not supported (only 1 is)", major);
-    c->minor = (uint8_t)cursor_number(&in, 1);
-    bool zeros = cursor_zeros(&in, 2);
-    c->flags = (uint32_t)cursor_number(&in, 4);
-    uint64_t alignment = cursor_number(&in, 4);
-    c->next = cursor_number(&in, 8);
-    cursor_take(&in, 8);
-    zeros &= cursor_zeros(&in, in.rest.size);
+    TRY(source_read(c->source, &c->header, sizeof c->header, 0, err));
+    const struct container_header *header = &c->header;
+    uint64_t alignment = header->data_alignment;
+    bool zeros = span_is_zeros(span_at(header->reserved, sizeof header->reserved)) &&
+                 span_is_zeros(span_at(header->padding, sizeof header->padding));
+    c->next = header->first_descriptor;
 
+    REQUIRE(header->major == 1, err, "container version %u is not supported (only 1 is)",
+            header->major);
     REQUIRE(is_power_of_two(alignment), err,
             "data_buffer_alignment %" PRIu64 " is not a power of two", alignment);
     c->alignment_bits = (uint8_t)__builtin_ctzll(alignment);
     TRY(expect(c, alignment >= CONTAINER_MIN_ALIGNMENT && alignment <= CONTAINER_MAX_ALIGNMENT,
                "data_buffer_alignment is not between 4096 and 2 MiB", err));
-    TRY(expect(c, c->flags < 2 * CONTAINER_HAS_CRC, "a reserved file flag is set", err));
-    TRY(expect(c, zeros || c->minor, "a reserved byte of the header is not zero", err));
+    TRY(expect(c, c->header.flags < 2 * CONTAINER_HAS_CRC, "a reserved file flag is set", err));
+    TRY(expect(c, zeros || c->header.minor, "a reserved byte of the header is not zero", err));
     return expect(c, c->next >= CONTAINER_HEADER_SIZE, "first_descriptor_offset lies in the header",
                   err);
 }
@@ -103,8 +97,8 @@ static int check_section(const struct container *c, const char *name, struct ext
 static int take_kv(struct container *c, uint8_t *section, size_t size, struct error *err)
 {
     struct volume *volume = c->builder->volume;
-    struct framing file = {span_at(c->header, sizeof c->header),
-                           span_at(c->trailer, sizeof c->trailer)};
+    struct framing file = {span_at(&c->header, sizeof c->header),
+                           span_at(&c->trailer, sizeof c->trailer)};
     if (sums_record_find(span_at(section, size), file, &c->sums, err) != 0)
         TRY(builder_tolerate(c->builder, err));
     if (c->sums.holds) {
@@ -121,7 +115,7 @@ static int take_kv(struct container *c, uint8_t *section, size_t size, struct er
 static int read_kv(struct container *c, struct extent kv, struct extent index, struct error *err)
 {
     if (!kv.offset && !kv.size)
-        return expect(c, !(c->flags & CONTAINER_HAS_KV),
+        return expect(c, !(c->header.flags & CONTAINER_HAS_KV),
                       "the header announces a KV section, but there is none", err);
     TRY(check_section(c, "KV section", kv, MAX_KV_SIZE, err));
     REQUIRE(kv.offset + kv.size <= index.offset || index.offset + index.size <= kv.offset, err,
@@ -153,26 +147,23 @@ static int check_not_joined(const struct container *c, uint64_t sections_end, st
 
 static int read_sections(struct container *c, struct error *err)
 {
-    struct extent index;
-    struct extent kv;
-    TRY(source_read(c->source, c->trailer, sizeof c->trailer, c->source->size - sizeof c->trailer,
+    const struct container_trailer *trailer = &c->trailer;
+    TRY(source_read(c->source, &c->trailer, sizeof *trailer, c->source->size - sizeof *trailer,
                     err));
-    struct cursor in = {span_at(c->trailer, sizeof c->trailer), false};
-    index.offset = cursor_number(&in, 8);
-    index.size = cursor_number(&in, 8);
-    kv.offset = cursor_number(&in, 8);
-    kv.size = cursor_number(&in, 4);
-    uint64_t crc = cursor_number(&in, 4);
-    bool zeros = cursor_zeros(&in, 4);
-    REQUIRE(span_is(in.rest, DESCRIPTOR_MAGIC), err,
+    struct extent index = {trailer->index_offset, trailer->index_size};
+    struct extent kv = {trailer->kv_offset, trailer->kv_size};
+    uint32_t crc = trailer->index_crc;
+
+    REQUIRE(span_is(span_at(trailer->magic, sizeof trailer->magic), DESCRIPTOR_MAGIC), err,
             "the container has no trailer: it is cut short, or still being written");
-    TRY(expect(c, zeros || c->minor, "a reserved byte of the trailer is not zero", err));
+    TRY(expect(c, !trailer->reserved || c->header.minor,
+               "a reserved byte of the trailer is not zero", err));
 
     TRY(check_section(c, "index", index, MAX_INDEX_SIZE, err));
     c->region_end = index.offset;
     TRY(check_not_joined(c, max_u64(index.offset + index.size, size_add(kv.offset, kv.size)), err));
     TRY(source_append(c->source, index.size, index.offset, &c->index, err));
-    if (c->flags & CONTAINER_HAS_CRC)
+    if (c->header.flags & CONTAINER_HAS_CRC)
         TRY(expect(c, crc == crc32c(0, bytes_span(&c->index)),
                    "the index does not match its CRC-32C: the file is damaged", err));
     else
@@ -192,7 +183,8 @@ static int check_entry(struct container *c, const struct entry *entry, struct sp
     TRY(expect(c, !entry->flags, "a reserved flag is set", err));
     TRY(expect(c, entry->descriptor_offset % DESCRIPTOR_ALIGNMENT == 0,
                "its descriptor is not aligned to 8 bytes", err));
-    return expect(c, !(c->flags & CONTAINER_SORTED) || span_compare(previous, entry->name) <= 0,
+    return expect(c,
+                  !(c->header.flags & CONTAINER_SORTED) || span_compare(previous, entry->name) <= 0,
                   "the index claims to be sorted, but is not", err);
 }
 
@@ -203,7 +195,7 @@ static int sort_entries(struct container *c, struct error *err)
     struct span previous = {0};
     c->count = cursor_number(&in, 8);
     REQUIRE(c->count <= MAX_ITEMS, err, "there are more items than the limit of %d", MAX_ITEMS);
-    REQUIRE(!in.overrun && c->count <= in.rest.size / (SMALLEST_ENTRY - 1), err,
+    REQUIRE(!in.overrun && c->count <= in.rest.size / SMALLEST_ENTRY, err,
             "the index is too short for its %zu entries", c->count);
     NEW_RAW(c->order, c->count, err);
     for (size_t i = 0; i < c->count; i++) {
@@ -378,7 +370,7 @@ static int container_read(struct builder *builder, struct span name, struct erro
     bytes_free(&c.index);
     free(c.order);
     LOCK(&volume->mutex);
-    volume->container_minor = c.minor;
+    volume->container_minor = c.header.minor;
     return failed ? -1 : 0;
 }
 

@@ -197,9 +197,7 @@ static int pump_file(struct live *live, struct error *err)
 {
     for (;;) {
         uint8_t events[4096];
-        if (wait_fd(live->input, POLLIN, clock_ms() + RECHECK_MS, err) != 0 &&
-            err->code != ETIMEDOUT)
-            return -1;
+        TRY(wait_ready(live->input, POLLIN, clock_ms() + RECHECK_MS, &(bool){false}, err));
         while (read(live->input, events, sizeof events) > 0)
             continue;
         TRY(catch_up(live, err));

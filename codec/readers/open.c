@@ -69,13 +69,13 @@ static int decompress(struct volume *volume, const struct opened *file, struct s
     return seekable_source_wrap(&volume->source, &table, err);
 }
 
-int volume_read_telling(const struct opened *file, struct span name,
-                        const struct open_options *options, const struct file_reader **reader,
-                        struct volume **out, struct error *err)
+int volume_read(const struct opened *file, struct span name, const struct open_options *options,
+                struct volume **out, struct error *err)
 {
     AUTO(volume_close) struct volume *volume = NULL;
     AUTO(builder_free) struct builder *builder = NULL;
     AUTO_BYTES struct bytes start = {0};
+    const struct file_reader *reader;
     REQUIRE(file->source->size <= MAX_SOURCE_SIZE, err,
             "the source is larger than the limit of 64 PiB");
     TRY(builder_new_volume(options->rules, &volume, &builder, err));
@@ -91,18 +91,11 @@ int volume_read_telling(const struct opened *file, struct span name,
     bool compressed = is_zstd(bytes_span(&start));
     if (compressed)
         TRY(decompress(volume, file, name, options, err));
-    TRY(compressed ? reader_of_source(volume->source, reader, err)
-                   : reader_of_start(bytes_span(&start), reader, err));
-    TRY(reader_run(*reader, builder, name, err));
+    TRY(compressed ? reader_of_source(volume->source, &reader, err)
+                   : reader_of_start(bytes_span(&start), &reader, err));
+    TRY(reader_run(reader, builder, name, err));
     *out = TAKE(volume);
     return 0;
-}
-
-int volume_read(const struct opened *file, struct span name, const struct open_options *options,
-                struct volume **out, struct error *err)
-{
-    const struct file_reader *reader;
-    return volume_read_telling(file, name, options, &reader, out, err);
 }
 
 /* An unnamed pipe has no mode to go by, and so is no origin. */

@@ -49,10 +49,6 @@ int opened_reader(const struct opened *file, const struct file_reader **out, str
 /* Shares the file's source. `name` is the file's, or empty. */
 int volume_read(const struct opened *file, struct span name, const struct open_options *options,
                 struct volume **out, struct error *err);
-/* The same, and gives the reader that it took. */
-int volume_read_telling(const struct opened *file, struct span name,
-                        const struct open_options *options, const struct file_reader **reader,
-                        struct volume **out, struct error *err);
 /* Reads a local file or a pipe. Takes over `fd`, also on failure. */
 int volume_open_fd(int fd, struct span name, const struct open_options *options,
                    struct volume **out, struct error *err);

@@ -3,52 +3,52 @@
 #include "codec/readers/table.h"
 
 /* Saves a read for each of many small tensors. */
-struct window {
+struct lookahead {
     struct source *source;
     uint64_t start, limit;
     struct bytes bytes;
 };
 
 /* Gives less than `size` only at the limit. */
-static int window_get(struct window *window, uint64_t offset, size_t size, struct span *out,
-                      struct error *err)
+static int lookahead_get(struct lookahead *ahead, uint64_t offset, size_t size, struct span *out,
+                         struct error *err)
 {
-    size = min_u64(size, window->limit - offset);
-    if (!window->bytes.size || !range_fits(offset - window->start, size, window->bytes.size)) {
-        window->start = offset;
-        window->bytes.size = 0;
-        TRY(source_append(window->source,
-                          min_u64(max_u64(size, window->source->overread), window->limit - offset),
-                          offset, &window->bytes, err));
+    size = min_u64(size, ahead->limit - offset);
+    if (!ahead->bytes.size || !range_fits(offset - ahead->start, size, ahead->bytes.size)) {
+        ahead->start = offset;
+        ahead->bytes.size = 0;
+        TRY(source_append(ahead->source,
+                          min_u64(max_u64(size, ahead->source->overread), ahead->limit - offset),
+                          offset, &ahead->bytes, err));
     }
-    *out = span_at(window->bytes.data + (offset - window->start), size);
+    *out = span_at(ahead->bytes.data + (offset - ahead->start), size);
     return 0;
 }
 
 /* Leaves `*offset` alone if the tensor is not all there yet. */
-static int read_tensor(struct builder *builder, struct window *window, uint64_t *offset, bool final,
-                       struct error *err)
+static int read_tensor(struct builder *builder, struct lookahead *ahead, uint64_t *offset,
+                       bool final, struct error *err)
 {
     struct span descriptor;
     size_t size;
-    TRY(window_get(window, *offset, DESCRIPTOR_PREFIX_SIZE, &descriptor, err));
+    TRY(lookahead_get(ahead, *offset, DESCRIPTOR_PREFIX_SIZE, &descriptor, err));
     if (descriptor.size < DESCRIPTOR_PREFIX_SIZE && !final)
         return 0;
     TRY(descriptor_measure(descriptor, &size, err));
-    TRY(window_get(window, *offset, size, &descriptor, err));
+    TRY(lookahead_get(ahead, *offset, size, &descriptor, err));
     if (descriptor.size < size)
         return final ? fail_invalid(err, "the stream is cut short inside a descriptor") : 0;
 
     TRY(descriptor_decode(descriptor, &builder->descriptor, err));
     uint64_t data_offset = *offset + size;
     uint64_t data_size = descriptor_data_size(&builder->descriptor);
-    if (!range_fits(data_offset, data_size, window->limit)) {
+    if (!range_fits(data_offset, data_size, ahead->limit)) {
         if (!builder->rules.permissive)
             TRY(descriptor_validate(&builder->descriptor, err));
         return final ? fail_invalid(err,
                                     "the stream is cut short: this tensor has %" PRIu64
                                     " bytes of data, but only %" PRIu64 " follow",
-                                    data_size, window->limit - data_offset)
+                                    data_size, ahead->limit - data_offset)
                      : 0;
     }
     TRY(builder_add(
@@ -61,15 +61,14 @@ static int read_tensor(struct builder *builder, struct window *window, uint64_t 
 
 int stream_read(struct builder *builder, uint64_t *offset, bool final, struct error *err)
 {
-    struct window window = {.source = builder->volume->source};
+    struct lookahead ahead = {.source = builder->volume->source};
     int result = 0;
-    window.limit = window.source->size;
-    for (uint64_t before = UINT64_MAX;
-         result == 0 && *offset < window.limit && *offset != before;) {
+    ahead.limit = ahead.source->size;
+    for (uint64_t before = UINT64_MAX; result == 0 && *offset < ahead.limit && *offset != before;) {
         before = *offset;
-        result = interrupt_check(err) ? -1 : read_tensor(builder, &window, offset, final, err);
+        result = interrupt_check(err) ? -1 : read_tensor(builder, &ahead, offset, final, err);
     }
-    bytes_free(&window.bytes);
+    bytes_free(&ahead.bytes);
     if (result != 0)
         error_prefix(err, "at byte %" PRIu64, *offset);
     if (!final)

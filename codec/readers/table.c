@@ -69,21 +69,12 @@ const struct file_reader *reader_of_name(struct span file_name)
     return NULL;
 }
 
-bool reader_is_likely(const struct file_reader *reader, struct span file_name)
-{
-    const uint8_t *dot = memrchr(file_name.data, '.', file_name.size);
-    struct span suffix = span_at(dot, dot ? file_name.size - (size_t)(dot - file_name.data) : 0);
-    for (struct span hints = span_of(reader->hints ? reader->hints : ""); hints.size;)
-        if (span_equal(span_split(&hints, ' '), suffix))
-            return true;
-    return !reader->hints || reader_of_name(file_name) == reader;
-}
-
 static void note_format(const struct file_reader *reader, struct volume *volume)
 {
     LOCK(&volume->mutex);
     volume->format = reader->format;
     volume->format_name = reader->name;
+    volume->is_one_tensor = reader->is_one_tensor;
 }
 
 int reader_run(const struct file_reader *reader, struct builder *builder, struct span file_name,

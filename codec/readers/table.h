@@ -36,8 +36,6 @@ READERS(DECLARE_READER)
 /* Tells what a source is by its first bytes, and explains why if it is none of these. */
 int reader_of_start(struct span start, const struct file_reader **out, struct error *err);
 int reader_of_source(struct source *source, const struct file_reader **out, struct error *err);
-/* Whether a file that starts as this reader's, and has this name, is likely to be one. */
-bool reader_is_likely(const struct file_reader *reader, struct span file_name);
 /* The one that a file's name calls for, also with ".zst" after it; or NULL. */
 const struct file_reader *reader_of_name(struct span file_name);
 

@@ -140,7 +140,7 @@ int regions_add_slices(struct regions *regions, const struct bytes *slices, stru
 
 int regions_own(struct regions *regions, struct source *source, struct error *err)
 {
-    bytes_put(&regions->owned, span_at(&source, sizeof(struct source *)));
+    LIST_ADD(&regions->owned, source);
     if (regions->owned.failed)
         source_close(source);
     return bytes_check(&regions->owned, err);

@@ -9,9 +9,6 @@
 /* The most that a volume may address, so that offsets in bits fit an int64_t. */
 #define MAX_SOURCE_SIZE ((uint64_t)1 << 56)
 
-/* The error of bytes that do not match their checksum. */
-#define EDAMAGED EUCLEAN
-
 struct source;
 
 /* Bytes where they already lie, to be used without a copy: in memory or, if `data` is NULL, in a

@@ -6,7 +6,7 @@
 #include "codec/volume/glob.h"
 #include "codec/volume/kv.h"
 
-struct refiling {
+struct rewriting {
     struct graft *graft;
     const bool *changed;
     json_t *paths;   /* Of all files, old and new. */
@@ -16,23 +16,11 @@ struct refiling {
     struct error first_renaming;
 };
 
-static void refiling_free(struct refiling *r)
+static void rewriting_free(struct rewriting *r)
 {
     json_decref(r->paths);
     json_decref(r->folders);
     free(r->seen);
-}
-
-static int put(json_t *set, struct span key, struct error *err)
-{
-    return json_object_setn_new_nocheck(set, (const char *)key.data, key.size, json_true())
-               ? fail_memory(err)
-               : 0;
-}
-
-static bool has(const json_t *set, struct span key)
-{
-    return json_object_getn(set, (const char *)key.data, key.size);
 }
 
 /* Replaces the first `old` in a string, from `start` on. */
@@ -73,7 +61,7 @@ static uint32_t whole_tensor(const struct volume *volume, uint32_t index)
     return index;
 }
 
-static bool has_changed(const struct refiling *r, const struct kept *file)
+static bool has_changed(const struct rewriting *r, const struct kept *file)
 {
     for (uint32_t i = 0; i < file->part_count; i++)
         if (r->changed[whole_tensor(r->graft->from, kept_parts(r->graft->from, file)[i].item)])
@@ -81,13 +69,13 @@ static bool has_changed(const struct refiling *r, const struct kept *file)
     return false;
 }
 
-static void note_renaming(struct refiling *r, const char *path, struct span new)
+static void note_renaming(struct rewriting *r, const char *path, struct span new)
 {
     if (!r->renamed++)
         error_set(&r->first_renaming, 0, "%s is now %.*s", path, SPAN_FORMAT(new));
 }
 
-static int choose_path(struct refiling *r, const char *path, struct bytes *out, struct error *err)
+static int choose_path(struct rewriting *r, const char *path, struct bytes *out, struct error *err)
 {
     if (weights_kind_of(path) == WEIGHTS_SAFETENSORS) {
         bytes_put(out, span_of(path));
@@ -97,11 +85,11 @@ static int choose_path(struct refiling *r, const char *path, struct bytes *out, 
         TRY(rename_for_loaders(path, out, err));
     else
         bytes_put(out, span_of(path));
-    while (!out->failed && has(r->paths, bytes_span(out)))
+    while (!out->failed && json_find(r->paths, bytes_span(out)))
         bytes_put(out, span_of(SAFETENSORS_SUFFIX));
     TRY(bytes_check(out, err));
     note_renaming(r, path, bytes_span(out));
-    return put(r->paths, bytes_span(out), err);
+    return json_put_span(r->paths, bytes_span(out), json_true(), err);
 }
 
 static int read_metadata(const struct volume *input, const struct kept *file, const char *path,
@@ -123,7 +111,7 @@ static int read_metadata(const struct volume *input, const struct kept *file, co
     return kv_list_add_section(out, volume->kv, err);
 }
 
-static int add_weights(struct refiling *r, const struct kept *file, const char *path,
+static int add_weights(struct rewriting *r, const struct kept *file, const char *path,
                        struct error *err)
 {
     const struct volume *input = r->graft->from;
@@ -162,7 +150,7 @@ static int rename_shards(json_t *index, struct error *err)
     return 0;
 }
 
-static int add_index(struct refiling *r, const struct kept *file, const char *path,
+static int add_index(struct rewriting *r, const struct kept *file, const char *path,
                      struct error *err)
 {
     AUTO_BYTES struct bytes text = {0};
@@ -177,7 +165,7 @@ static int add_index(struct refiling *r, const struct kept *file, const char *pa
     text.size = 0;
     TRY(json_write(index, true, &text, err));
     TRY(rename_for_loaders(path, &new_path, err));
-    REQUIRE(!has(r->paths, bytes_span(&new_path)), err,
+    REQUIRE(!json_find(r->paths, bytes_span(&new_path)), err,
             "it would become %s, which is there already; leave that out with --exclude",
             (const char *)new_path.data);
     note_renaming(r, path, bytes_span(&new_path));
@@ -188,10 +176,10 @@ static int add_index(struct refiling *r, const struct kept *file, const char *pa
     return kept_add_plain(r->graft->builder->volume, bytes_span(&new_path), source, err);
 }
 
-static int add_file(struct refiling *r, const struct kept *file, const char *path,
+static int add_file(struct rewriting *r, const struct kept *file, const char *path,
                     struct error *err)
 {
-    bool converts = file->kind == KEPT_FILE && has(r->folders, folder_of(path));
+    bool converts = file->kind == KEPT_FILE && json_find(r->folders, folder_of(path));
     if (has_changed(r, file) ||
         (converts && file->part_count && weights_kind_of(path) == WEIGHTS_BIN))
         return add_weights(r, file, path, err);
@@ -210,14 +198,14 @@ static const char *path_of(const struct kept *file, char room[PATH_MAX])
 int files_follow_tensors(struct graft *graft, const bool *changed, struct bytes *notes,
                          struct error *err)
 {
-    __attribute__((cleanup(refiling_free))) struct refiling r = {graft, changed, json_object(),
-                                                                 .folders = json_object()};
+    __attribute__((cleanup(rewriting_free))) struct rewriting r = {graft, changed, json_object(),
+                                                                   .folders = json_object()};
     char path[PATH_MAX];
     NEW(r.seen, graft->from->count, err);
     LIST_EACH(const struct kept, file, &graft->from->kept) {
-        TRY(put(r.paths, file->path, err));
+        TRY(json_put_span(r.paths, file->path, json_true(), err));
         if (weights_kind_of(path_of(file, path)) == WEIGHTS_BIN && has_changed(&r, file))
-            TRY(put(r.folders, folder_of(path), err));
+            TRY(json_put_span(r.folders, folder_of(path), json_true(), err));
     }
     LIST_EACH(const struct kept, file, &graft->from->kept)
         if (add_file(&r, file, path_of(file, path), err) != 0)
@@ -226,6 +214,6 @@ int files_follow_tensors(struct graft *graft, const bool *changed, struct bytes 
         bytes_printf(notes,
                      "renamed %" PRIu64 " file%s, since transformed tensors come back as "
                      "safetensors, without what else was beside them: %s\n",
-                     r.renamed, r.renamed == 1 ? "" : "s", r.first_renaming.text);
+                     r.renamed, plural(r.renamed), r.first_renaming.text);
     return 0;
 }

@@ -4,7 +4,7 @@
 
 struct quantized {
     uint32_t item;
-    struct tally tally;
+    struct loss_tally tally;
 };
 
 void outcome_free(struct outcome *outcome)
@@ -31,7 +31,8 @@ static struct quantized *record_of(const struct outcome *outcome, uint32_t item)
     return count && all[count - 1]->item == item ? all[count - 1] : NULL;
 }
 
-int outcome_tally(struct outcome *outcome, uint32_t item, struct tally **out, struct error *err)
+int outcome_tally(struct outcome *outcome, uint32_t item, struct loss_tally **out,
+                  struct error *err)
 {
     struct quantized *latest = record_of(outcome, item);
     if (latest) {
@@ -42,7 +43,7 @@ int outcome_tally(struct outcome *outcome, uint32_t item, struct tally **out, st
     NEW(tensor, 1, err);
     tensor->item = item;
     pthread_mutex_init(&tensor->tally.mutex, NULL);
-    bytes_put(&outcome->quantized, span_at(&tensor, sizeof(struct quantized *)));
+    LIST_ADD(&outcome->quantized, tensor);
     TRY(bytes_check(&outcome->quantized, err));
     *out = &((struct quantized *)TAKE(tensor))->tally;
     return 0;
@@ -54,20 +55,6 @@ void outcome_note_sizes(struct outcome *outcome, uint32_t item, uint64_t before,
         return;
     outcome->size_before += before;
     outcome->size_after += after;
-}
-
-static void put_key(const struct volume *volume, uint32_t item, struct bytes *notes)
-{
-    AUTO_BYTES struct bytes key = {0};
-    char text[256];
-    volume_key(volume, item, &key);
-    text_printable(text, sizeof text, bytes_span(&key));
-    bytes_printf(notes, "%s", text);
-}
-
-static const char *tensors(uint64_t count)
-{
-    return count == 1 ? "tensor" : "tensors";
 }
 
 static double percent(struct loss loss)
@@ -87,7 +74,7 @@ static void tell_quantized(const struct outcome *outcome, const struct scheme *s
         if (!worst || percent(tensor->tally.loss) > percent(worst->tally.loss))
             worst = tensor;
     }
-    bytes_printf(notes, "quantized %zu %s as %s", count, tensors(count), scheme->name);
+    bytes_printf(notes, "quantized %zu tensor%s as %s", count, plural(count), scheme->name);
     if (worst) {
         bytes_printf(notes, ", from %s to %s (%.1f%%)\n", format_size(outcome->size_before).text,
                      format_size(outcome->size_after).text,
@@ -95,10 +82,9 @@ static void tell_quantized(const struct outcome *outcome, const struct scheme *s
         bytes_printf(notes, "the largest error is %.3g; the relative RMS error is %.3g%%",
                      all.largest_error, percent(all));
     }
-    if (worst && count > 1) {
-        bytes_printf(notes, ", and at worst %.3g%%, in ", percent(worst->tally.loss));
-        put_key(input, worst->item, notes);
-    }
+    if (worst && count > 1)
+        bytes_printf(notes, ", and at worst %.3g%%, in %s", percent(worst->tally.loss),
+                     volume_printable_key(input, worst->item).text);
     bytes_printf(notes, "\n");
 }
 
@@ -114,18 +100,18 @@ void outcome_tell(const struct outcome *outcome, struct recipe recipe, const str
         [DEQUANTIZED] = "no longer quantized, since --quantize was not given or did not apply",
     };
     if (recipe.type)
-        bytes_printf(notes, "cast %" PRIu64 " %s to %s\n", outcome->cast, tensors(outcome->cast),
-                     recipe.type->name);
+        bytes_printf(notes, "cast %" PRIu64 " tensor%s to %s\n", outcome->cast,
+                     plural(outcome->cast), recipe.type->name);
     if (recipe.shards)
-        bytes_printf(notes, "sharded %" PRIu64 " %s by %u\n", outcome->sharded,
-                     tensors(outcome->sharded), recipe.shards);
+        bytes_printf(notes, "sharded %" PRIu64 " tensor%s by %u\n", outcome->sharded,
+                     plural(outcome->sharded), recipe.shards);
     if (recipe.scheme)
         tell_quantized(outcome, recipe.scheme, input, notes);
     for (size_t i = 0; i < REMARKS; i++) {
         if (!outcome->remarks[i].count)
             continue;
-        bytes_printf(notes, "%s: ", remarks[i]);
-        put_key(input, outcome->remarks[i].first, notes);
+        bytes_printf(notes, "%s: %s", remarks[i],
+                     volume_printable_key(input, outcome->remarks[i].first).text);
         if (outcome->remarks[i].count > 1)
             bytes_printf(notes, " and %" PRIu64 " more", outcome->remarks[i].count - 1);
         bytes_printf(notes, "\n");

@@ -28,7 +28,8 @@ void outcome_free(struct outcome *outcome);
 /* Items come in order, and each counts once. */
 void outcome_remark(struct outcome *outcome, enum remark remark, uint32_t item);
 /* The one tally for an item of the input, with all its members. */
-int outcome_tally(struct outcome *outcome, uint32_t item, struct tally **out, struct error *err);
+int outcome_tally(struct outcome *outcome, uint32_t item, struct loss_tally **out,
+                  struct error *err);
 /* Adds to the totals if the item is the latest with a tally. */
 void outcome_note_sizes(struct outcome *outcome, uint32_t item, uint64_t before, uint64_t after);
 /* Appends lines. The error is known once all buffers have been read. */

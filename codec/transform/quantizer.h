@@ -10,7 +10,7 @@ bool quantizer_suits(const struct scheme *scheme, const struct descriptor *d);
 void quantizer_describe(const struct scheme *scheme, struct descriptor *d);
 
 /* Gathers the loss of a tensor as its codes are read, each once. */
-struct tally {
+struct loss_tally {
     pthread_mutex_t mutex;
     struct loss loss;
 };
@@ -19,7 +19,7 @@ struct quantizing {
     const struct scheme *scheme;
     struct input input;           /* The values in row-major order. */
     const struct dtype *shown_as; /* A value that this cannot hold is an error, as is a NaN. */
-    struct tally *tally;
+    struct loss_tally *tally;
 };
 
 /* Makes the two buffers of a descriptor that was described above. The caller closes `codes`, and

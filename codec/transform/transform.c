@@ -243,19 +243,14 @@ static int transform_tensor(struct work *w, uint32_t index, struct error *err)
 
 static int transform_members(struct work *w, uint32_t parent, struct error *err)
 {
-    struct builder *builder = w->graft.builder;
     VOLUME_EACH_MEMBER(w->graft.from, parent, member) {
-        const struct item *item = volume_item(w->graft.from, member);
-        bool is_folder = item->flags & ITEM_FOLDER;
-        if (!item_is_collection(item)) {
+        if (!item_is_collection(volume_item(w->graft.from, member))) {
             TRY(transform_tensor(w, member, err));
             continue;
         }
-        w->graft.copies[member] = builder->count;
-        TRY(is_folder ? builder_open_folder(builder, item_name(item), err)
-                      : builder_copy(builder, item, item_name(item), w->maker.source, err));
+        TRY(graft_enter(&w->graft, member, err));
         TRY(transform_members(w, member, err));
-        TRY(is_folder ? builder_close_folder(builder, err) : builder_end_copy(builder, err));
+        TRY(graft_leave(&w->graft, member, err));
     }
     return 0;
 }

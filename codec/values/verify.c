@@ -75,7 +75,7 @@ static struct short_text share_of(uint64_t part, uint64_t all, const char *noun)
     struct short_text share = {""};
     if (part)
         snprintf(share.text, sizeof share.text, "%" PRIu64 " of %" PRIu64 " %s%s", part, all, noun,
-                 all == 1 ? "" : "s");
+                 plural(all));
     return share;
 }
 

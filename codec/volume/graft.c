@@ -14,7 +14,7 @@ static int pass_on_sources(struct graft *graft, struct error *err)
 
 static int keep_alive(struct volume *to, struct volume *lender, struct error *err)
 {
-    bytes_put(&to->lenders, span_at(&lender, sizeof(struct volume *)));
+    LIST_ADD(&to->lenders, lender);
     TRY(bytes_check(&to->lenders, err));
     volume_share(lender);
     return 0;
@@ -80,6 +80,26 @@ static int name_copy(const struct graft *graft, struct span own, struct bytes *n
     return bytes_check(name, err);
 }
 
+int graft_enter(struct graft *graft, uint32_t index, struct error *err)
+{
+    const struct item *item = volume_item(graft->from, index);
+    AUTO_BYTES struct bytes name = {0};
+    graft->copies[index] = graft->builder->count;
+    if (item->flags & ITEM_FOLDER)
+        return builder_open_folder(graft->builder, item_name(item), err);
+    TRY(name_copy(graft, item_name(item), &name, err));
+    return builder_copy(graft->builder, item, bytes_span(&name), graft_source(graft, item->source),
+                        err);
+}
+
+int graft_leave(struct graft *graft, uint32_t index, struct error *err)
+{
+    uint8_t flags = volume_item(graft->from, index)->flags;
+    if (flags & ITEM_FOLDER)
+        return builder_close_folder(graft->builder, err);
+    return flags & ITEM_COMPOSITE ? builder_end_copy(graft->builder, err) : 0;
+}
+
 static int graft_members(struct graft *graft, uint32_t parent, struct error *err)
 {
     VOLUME_EACH_MEMBER(graft->from, parent, member)
@@ -89,21 +109,9 @@ static int graft_members(struct graft *graft, uint32_t parent, struct error *err
 
 int graft_item(struct graft *graft, uint32_t index, struct error *err)
 {
-    const struct item *item = volume_item(graft->from, index);
-    AUTO_BYTES struct bytes name = {0};
-    graft->copies[index] = graft->builder->count;
-    if (item->flags & ITEM_FOLDER) {
-        TRY(builder_open_folder(graft->builder, item_name(item), err));
-        TRY(graft_members(graft, index, err));
-        return builder_close_folder(graft->builder, err);
-    }
-    TRY(name_copy(graft, item_name(item), &name, err));
-    TRY(builder_copy(graft->builder, item, bytes_span(&name), graft_source(graft, item->source),
-                     err));
-    if (!(item->flags & ITEM_COMPOSITE))
-        return 0;
+    TRY(graft_enter(graft, index, err));
     TRY(graft_members(graft, index, err));
-    return builder_end_copy(graft->builder, err);
+    return graft_leave(graft, index, err);
 }
 
 int graft_all(struct graft *graft, struct error *err)

@@ -9,8 +9,7 @@
 
 enum naming {
     NAMES_KEPT,
-    NAMES_FOR_ALL, /* Unnamed ones become "000003", or in a composite "HEAD.3", as in the reference.
-                    */
+    NAMES_FOR_ALL, /* Unnamed ones become "000003", or in a composite "HEAD.3". */
     NAMES_DROPPED,
 };
 
@@ -36,6 +35,9 @@ void graft_free(struct graft *graft);
 /* Copies an item with all that is inside it. A link becomes an empty folder. */
 int graft_item(struct graft *graft, uint32_t index, struct error *err);
 int graft_all(struct graft *graft, struct error *err);
+/* Copies the item alone. The caller adds something for each of its members, and then leaves it. */
+int graft_enter(struct graft *graft, uint32_t index, struct error *err);
+int graft_leave(struct graft *graft, uint32_t index, struct error *err);
 /* After the items have been published: copies the kept files into the folder `under`, which is
  * empty or ends in a slash. Linked ones are left out. */
 int graft_files(struct graft *graft, struct span under, struct error *err);

@@ -124,24 +124,17 @@ void kv_list_free(struct kv_list *list)
     json_decref(list->places);
 }
 
-static json_t *place_of(const struct kv_list *list, struct span key)
-{
-    return json_object_getn(list->places, (const char *)key.data, key.size);
-}
-
 int kv_list_add(struct kv_list *list, struct span key, struct span value, struct error *err)
 {
     REQUIRE(key.size && key.size <= UINT16_MAX && utf8_valid(key), err,
             "a metadata key must be 1 to 65535 bytes of UTF-8, unlike '%.*s'", SPAN_FORMAT(key));
-    if (place_of(list, key))
+    if (json_find(list->places, key))
         return 0;
     if (!list->section.size) {
         list->places = json_object();
         bytes_number(&list->section, 0, 4);
     }
-    if (json_object_setn_new_nocheck(list->places, (const char *)key.data, key.size,
-                                     json_from_u64(list->section.size)))
-        return fail_memory(err);
+    TRY(json_put_span(list->places, key, json_from_u64(list->section.size), err));
     bytes_counted(&list->section, key, 2);
     bytes_put(&list->section, value);
     TRY(bytes_check(&list->section, err));
@@ -183,7 +176,7 @@ bool kv_list_contradicts(const struct kv_list *list, const struct kv_entry *entr
 {
     struct cursor entries = {bytes_span(&list->section), false};
     struct kv_entry first;
-    const json_t *place = place_of(list, entry->key);
+    const json_t *place = json_find(list->places, entry->key);
     cursor_take(&entries, (size_t)json_integer_value(place));
     return place && kv_next(&entries, &first) && !span_equal(first.encoded, entry->encoded);
 }

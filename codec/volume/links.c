@@ -1,7 +1,6 @@
 #include "codec/volume/links.h"
 
 #include "codec/volume/graft.h"
-#include "codec/volume/kept.h"
 
 /* For the `opening` of every link. */
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -70,7 +69,7 @@ int link_follow(struct link *link, struct volume **out, struct error *err)
 int link_add(struct volume *volume, struct link *link, uint32_t *number, struct error *err)
 {
     *number = (uint32_t)LIST_COUNT(struct link *, &volume->links);
-    bytes_put(&volume->links, span_at(&link, sizeof(struct link *)));
+    LIST_ADD(&volume->links, link);
     TRY(bytes_check(&volume->links, err));
     link_share(link);
     return 0;

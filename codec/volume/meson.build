@@ -7,6 +7,7 @@ codec_sources += files(
     'kept.c',
     'kv.c',
     'links.c',
+    'names.c',
     'preloader.c',
     'shard.c',
     'stem.c',

@@ -142,7 +142,7 @@ static int take_member(struct sharding *s, uint32_t index, struct error *err)
                      err));
     VOLUME_EACH_MEMBER(graft->from, chosen, inner)
         TRY(graft_item(graft, inner, err));
-    return member.flags & ITEM_COMPOSITE ? builder_end_copy(graft->builder, err) : 0;
+    return graft_leave(graft, chosen, err);
 }
 
 static int add_members(struct sharding *s, uint32_t parent, struct error *err);
@@ -156,16 +156,13 @@ static int add_item(struct sharding *s, uint32_t index, struct error *err)
     if (rule != RULE_GROUP)
         return rule == RULE_PARTITION ? take_member(s, index, err) : graft_item(graft, index, err);
 
-    graft->copies[index] = builder->count;
-    TRY(item->flags & ITEM_FOLDER
-            ? builder_open_folder(builder, item_name(item), err)
-            : builder_copy(builder, item, item_name(item), graft_source(graft, item->source), err));
+    TRY(graft_enter(graft, index, err));
     if (item->flags & ITEM_LINK) {
         volume_item(builder->volume, graft->copies[index])->flags |= ITEM_LINK;
         volume_item(builder->volume, graft->copies[index])->source = item->source;
     }
     TRY(add_members(s, index, err));
-    return (item->flags & ITEM_FOLDER ? builder_close_folder : builder_end_copy)(builder, err);
+    return graft_leave(graft, index, err);
 }
 
 static int add_members(struct sharding *s, uint32_t parent, struct error *err)

@@ -22,12 +22,10 @@ static void unfolding_free(struct unfolding *u)
 static bool find_record(struct span kv, struct span *record)
 {
     struct kv_entry entry;
-    for (struct cursor entries = kv_begin(kv); kv_next(&entries, &entry);)
-        if (span_is(entry.key, FOLD_KEY) && entry.type == KV_BYTES && !entry.is_array) {
-            *record = kv_content(&entry);
-            return true;
-        }
-    return false;
+    if (!kv_find(kv, FOLD_KEY, &entry) || entry.type != KV_BYTES || entry.is_array)
+        return false;
+    *record = kv_content(&entry);
+    return true;
 }
 
 bool is_folded(struct span kv)

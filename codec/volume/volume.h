@@ -82,6 +82,7 @@ struct volume {
     /* A feed may set these late, so they are read under the mutex, or once it has ended. */
     pthread_mutex_t mutex;
     const char *format_name;
+    bool is_one_tensor; /* Which is named for its file. */
     uint8_t container_minor;
     struct span kv;            /* The validated KV section, or nothing. */
     char *damage;              /* The first fault that permissive mode let pass, or NULL. */
@@ -197,7 +198,14 @@ bool volume_find_position(const struct volume *volume, uint32_t parent, uint64_t
 void volume_key(const struct volume *volume, uint32_t index, struct bytes *out);
 /* The reverse, for a volume without folders. */
 bool volume_find_key(struct volume *volume, struct span key, uint32_t *index);
-/* Puts the item's key before an error. Worth -1. */
+
+struct printable_key {
+    char text[1024];
+};
+
+/* The key for a terminal, as text_printable() gives it. */
+struct printable_key volume_printable_key(const struct volume *volume, uint32_t index);
+/* Puts the item's key before an error, unless it is there. Worth -1. */
 int volume_blame(const struct volume *volume, uint32_t index, struct error *err);
 
 /* For the builder: looks among the first `limit` items, published or not. */

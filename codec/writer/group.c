@@ -119,9 +119,9 @@ static int group_scope(struct graft *graft, uint32_t scope, unsigned depth, stru
                     nesting < depth ? 0 : NO_MORE_LEVELS, depth - nesting, err));
     VOLUME_EACH_MEMBER(flat, scope, member)
         if (volume_item(flat, member)->flags & ITEM_FOLDER) {
-            TRY(builder_open_folder(graft->builder, item_name(volume_item(flat, member)), err));
+            TRY(graft_enter(graft, member, err));
             TRY(group_scope(graft, member, depth, err));
-            TRY(builder_close_folder(graft->builder, err));
+            TRY(graft_leave(graft, member, err));
         }
     return 0;
 }

@@ -34,6 +34,7 @@ static int check_same(struct slice a, struct slice b, struct span path, struct e
     if (a.size != b.size)
         return fail_twice(path, err);
     for (uint64_t done = 0, size; done < a.size; done += size, both.size = 0) {
+        TRY(interrupt_check(err));
         size = min_u64(a.size - done, COMPARED_AT_ONCE);
         TRY(source_append(a.source, size, a.offset + done, &both, err));
         TRY(source_append(b.source, size, b.offset + done, &both, err));
@@ -43,25 +44,14 @@ static int check_same(struct slice a, struct slice b, struct span path, struct e
     return 0;
 }
 
-static json_t *earlier(const struct merger *merger, struct span path)
-{
-    return json_object_getn(merger->paths, (const char *)path.data, path.size);
-}
-
-static int claim(struct merger *merger, struct span path, json_t *value, struct error *err)
-{
-    return json_object_setn_new_nocheck(merger->paths, (const char *)path.data, path.size, value)
-               ? fail_memory(err)
-               : 0;
-}
-
 static int add_file(struct merger *merger, struct graft *graft, const struct kept *file,
                     struct error *err)
 {
     struct volume *volume = merger->volume;
-    const json_t *number = earlier(merger, file->path);
+    const json_t *number = json_find(merger->paths, file->path);
     if (!number) {
-        TRY(claim(merger, file->path, json_from_u64(LIST_COUNT(struct kept, &volume->kept)), err));
+        TRY(json_put_span(merger->paths, file->path,
+                          json_from_u64(LIST_COUNT(struct kept, &volume->kept)), err));
         return graft_file(graft, *file, span_of(""), err);
     }
     const struct kept *first =
@@ -79,9 +69,9 @@ static int add_entry(struct merger *merger, const struct kv_entry *entry, struct
     bool contradicts = kv_list_contradicts(&merger->kv, entry);
     struct span path;
     if (kv_is_attachment(entry, &path)) {
-        if (contradicts || json_is_integer(earlier(merger, path)))
+        if (contradicts || json_is_integer(json_find(merger->paths, path)))
             return fail_twice(path, err);
-        TRY(claim(merger, path, json_null(), err));
+        TRY(json_put_span(merger->paths, path, json_null(), err));
     } else if (contradicts) {
         error_set(err, EBADMSG, "the metadata '%.*s' keeps its value from an earlier input",
                   SPAN_FORMAT(entry->key));

@@ -71,12 +71,10 @@ static int put_slice(struct writer *w, struct slice slice, struct error *err)
 static void add_index_entry(struct bytes *index, const struct item *item,
                             uint64_t descriptor_offset, struct extent data)
 {
+    struct index_entry entry = {descriptor_offset, item->descriptor_size, data.offset, data.size,
+                                0};
     bytes_counted(index, item_name(item), 2);
-    bytes_number(index, descriptor_offset, 8);
-    bytes_number(index, item->descriptor_size, 4);
-    bytes_number(index, data.offset, 8);
-    bytes_number(index, data.size, 8);
-    bytes_number(index, 0, 4);
+    bytes_put(index, span_at(&entry, sizeof entry));
 }
 
 /* Every buffer is padded in full, the last too, which suits indexed and sequential readers alike. A
@@ -110,62 +108,50 @@ static int put_items(struct writer *w, struct error *err)
     return 0;
 }
 
-static void make_header(const struct writer *w, bool has_kv, struct bytes *header)
-{
-    bytes_put(header, span_of(CONTAINER_MAGIC));
-    bytes_number(header, 1, 4); /* Version 1.0, and two reserved bytes. */
-    bytes_number(header, CONTAINER_HAS_CRC | (has_kv ? CONTAINER_HAS_KV : 0), 4);
-    bytes_number(header, w->data_alignment, 4);
-    bytes_number(header, CONTAINER_HEADER_SIZE, 8);
-    bytes_number(header, w->volume->count, 8);
-    bytes_fill(header, 0, CONTAINER_HEADER_SIZE - header->size);
-}
-
-static void make_trailer(const struct writer *w, uint64_t index_offset, uint64_t kv_size,
-                         struct bytes *trailer)
-{
-    bytes_number(trailer, index_offset, 8);
-    bytes_number(trailer, w->index->size, 8);
-    bytes_number(trailer, kv_size ? w->offset : 0, 8);
-    bytes_number(trailer, kv_size, 4);
-    bytes_number(trailer, crc32c(0, bytes_span(w->index)), 4);
-    bytes_number(trailer, 0, 4);
-    bytes_put(trailer, span_of(DESCRIPTOR_MAGIC));
-}
-
 static int put_footer(struct writer *w, struct span header, uint64_t kv_size, size_t gap,
                       struct error *err)
 {
-    AUTO_BYTES struct bytes trailer = {0};
     uint64_t index_offset = round_up(w->offset + kv_size, DESCRIPTOR_ALIGNMENT) + gap;
     uint64_t kv_end = w->offset + kv_size;
     TRY(bytes_check(w->index, err));
     REQUIRE(w->index->size <= MAX_INDEX_SIZE, err, "the index would be over the limit of 1 GiB");
-    make_trailer(w, index_offset, kv_size, &trailer);
-    TRY(bytes_check(&trailer, err));
+    struct container_trailer trailer = {
+        .index_offset = index_offset,
+        .index_size = w->index->size,
+        .kv_offset = kv_size ? w->offset : 0,
+        .kv_size = (uint32_t)kv_size,
+        .index_crc = crc32c(0, bytes_span(w->index)),
+        .magic = DESCRIPTOR_MAGIC,
+    };
     if (w->sums)
-        TRY(sums_draft_finish(w->sums, (struct framing){header, bytes_span(&trailer)}, err));
+        TRY(sums_draft_finish(w->sums, (struct framing){header, span_at(&trailer, sizeof trailer)},
+                              err));
     TRY(put(w, w->sums ? bytes_span(&w->sums->section) : w->volume->kv, err));
     w->offset = kv_end; /* In measuring, that had no checksums. */
     TRY(put(w, span_at(zeros, index_offset - kv_end), err));
     TRY(put(w, bytes_span(w->index), err));
-    return put(w, bytes_span(&trailer), err);
+    return put(w, span_at(&trailer, sizeof trailer), err);
 }
 
 /* `sums` has been begun, or is NULL. */
 static int put_container(struct writer *w, struct sums_draft *sums, struct error *err)
 {
-    AUTO_BYTES struct bytes header = {0};
     uint64_t kv_size = sums ? sums->size : w->volume->kv.size;
-    w->data_alignment = CONTAINER_MIN_ALIGNMENT;
+    struct container_header header = {
+        .magic = CONTAINER_MAGIC,
+        .major = 1,
+        .flags = CONTAINER_HAS_CRC | (kv_size ? CONTAINER_HAS_KV : 0),
+        .data_alignment = CONTAINER_MIN_ALIGNMENT,
+        .first_descriptor = sizeof header,
+        .item_count = w->volume->count,
+    };
+    w->data_alignment = header.data_alignment;
     w->descriptor_alignment = DESCRIPTOR_ALIGNMENT;
     w->sums = w->sink ? sums : NULL;
     bytes_number(w->index, w->volume->count, 8);
-    make_header(w, kv_size, &header);
-    TRY(bytes_check(&header, err));
-    TRY(put(w, bytes_span(&header), err));
+    TRY(put(w, span_at(&header, sizeof header), err));
     TRY(put_items(w, err));
-    return put_footer(w, bytes_span(&header), kv_size, sums ? SUMS_GAP : 0, err);
+    return put_footer(w, span_at(&header, sizeof header), kv_size, sums ? SUMS_GAP : 0, err);
 }
 
 /* No less than the volume takes without compression. An item's index entry fits in one padding. */

@@ -11,9 +11,8 @@ struct grid {
     struct bytes rows; /* Lines that grid_flush() will print. One without a tab is no row. */
 };
 
-#define AUTO_GRID __attribute__((cleanup(grid_free)))
-
 void grid_free(struct grid *grid);
+/* For a table that is too long to keep: measure every row, and then print each. */
 void grid_measure(struct grid *grid, struct span row);
 void grid_print(const struct grid *grid, struct span row);
 /* Measures and prints `rows`, and empties them. Columns never get narrower than they were. */

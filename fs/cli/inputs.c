@@ -6,6 +6,7 @@
 #include "codec/place/weights.h"
 #include "codec/volume/kept.h"
 #include "codec/writer/sidecars.h"
+#include "fs/cli/commands.h"
 
 static void add_note(void *notes, const struct error *note)
 {
@@ -60,25 +61,32 @@ static int check_files_are_there(const char *tree, struct error *err)
     return 0;
 }
 
-static int read_tree(const char *tree, enum target target, struct bytes *notes, struct volume **out,
-                     struct error *err)
+int operand_open(const char *location, const struct location_options *options, bool named,
+                 const struct witness *witness, struct volume **out, struct error *err)
 {
-    struct witness witness = notes_witness(notes);
-    if (target == TARGET_CONTAINER)
-        TRY(check_files_are_there(tree, err));
-    return sidecars_read(tree, target != TARGET_STREAM, &witness, out, err);
+    TRY(is_sidecar_folder(location) ? sidecars_read(location, named, witness, out, err)
+                                    : location_open_flat(location, options, out, err));
+    if ((*out)->growing && !(*out)->count)
+        return fail(err, ENOENT, "this server has no listing; name the items to take with --keys");
+    return 0;
+}
+
+void report_remarks(const char *location, const struct volume *volume)
+{
+    if (volume->advice)
+        report(location, volume->advice);
+    if (volume->damage)
+        report(location, volume->damage);
 }
 
 int input_open(const char *location, const struct location_options *options, enum target target,
                struct bytes *notes, struct volume **out, struct error *err)
 {
     AUTO(volume_close) struct volume *input = NULL;
-    if (is_sidecar_folder(location))
-        TRY(read_tree(location, target, notes, &input, err));
-    else
-        TRY(location_open_flat(location, options, &input, err));
-    if (input->growing && !input->count)
-        return fail(err, ENOENT, "this server has no listing; name the items to take with --keys");
+    struct witness witness = notes_witness(notes);
+    if (target == TARGET_CONTAINER && is_sidecar_folder(location))
+        TRY(check_files_are_there(location, err));
+    TRY(operand_open(location, options, target != TARGET_STREAM, &witness, &input, err));
     note_omissions(input, target != TARGET_CONTAINER, notes);
     *out = TAKE(input);
     return 0;

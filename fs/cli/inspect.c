@@ -5,9 +5,7 @@
 #include "codec/foreign/summary.h"
 #include "codec/inspect/print.h"
 #include "codec/values/tensor.h"
-#include "codec/writer/sidecars.h"
-
-enum { LONGEST_NAME = 1024 }; /* In a terminal. JSON has all of it. */
+#include "fs/cli/inputs.h"
 
 static void tell_of_stray_file(void *location, const struct error *why)
 {
@@ -19,28 +17,16 @@ int collection_open(struct arguments *arguments, int operand, struct collection 
 {
     char *location = arguments->operands[operand];
     arguments->subject = location;
-    if (is_sidecar_folder(location))
-        TRY(sidecars_read(location, true, &(struct witness){tell_of_stray_file, location},
-                          &out->volume, err));
-    else
-        TRY(location_open_flat(location, &arguments->location, &out->volume, err));
-    if (out->volume->growing && !out->volume->count)
-        return fail(err, ENOENT, "this server has no listing; name the items to take with --keys");
-    if (out->volume->advice)
-        report(location, out->volume->advice);
-    if (out->volume->damage)
-        report(location, out->volume->damage);
+    TRY(operand_open(location, &arguments->location, true,
+                     &(struct witness){tell_of_stray_file, location}, &out->volume, err));
+    report_remarks(location, out->volume);
     return values_new(out->volume, &out->values, err);
 }
 
 void put_name(const struct specimen *specimen, struct bytes *out)
 {
-    AUTO_BYTES struct bytes key = {0};
-    char printable[LONGEST_NAME];
-    volume_key(specimen->collection->volume, specimen->index, &key);
-    text_printable(printable, sizeof printable, bytes_span(&key));
-    bytes_put(out, span_of(printable));
-    out->failed |= key.failed;
+    bytes_printf(out, "%s",
+                 volume_printable_key(specimen->collection->volume, specimen->index).text);
 }
 
 json_t *json_of_name(const struct specimen *specimen)
@@ -74,14 +60,6 @@ json_t *json_of_type(const struct specimen *specimen)
     return name.failed ? NULL : json_from_text(bytes_span(&name));
 }
 
-static void put_sizes(const uint64_t *sizes, uint32_t count, struct bytes *out)
-{
-    bytes_printf(out, "[");
-    for (uint32_t i = 0; i < count; i++)
-        bytes_printf(out, "%s%" PRIu64, i ? ", " : "", sizes[i]);
-    bytes_printf(out, "]");
-}
-
 json_t *json_of_sizes(const uint64_t *sizes, uint32_t count)
 {
     AUTO(json_decref) json_t *list = json_array();
@@ -96,7 +74,7 @@ void put_shape(const struct specimen *specimen, struct bytes *out)
 {
     struct descriptor d;
     if (specimen->logical.type) {
-        put_sizes(specimen->logical.shape, specimen->logical.rank, out);
+        summary_sizes(specimen->logical.shape, specimen->logical.rank, out);
         return;
     }
     decode(specimen, &d);
@@ -116,7 +94,7 @@ void put_index(const struct specimen *specimen, uint64_t position, struct bytes 
 {
     uint64_t index[MAX_RANK];
     unravel(position, specimen->logical.shape, specimen->logical.rank, index);
-    put_sizes(index, specimen->logical.rank, out);
+    summary_sizes(index, specimen->logical.rank, out);
 }
 
 json_t *json_of_index(const struct specimen *specimen, uint64_t position)
@@ -146,9 +124,4 @@ bool is_whole(const struct specimen *specimen)
 {
     enum dtype_kind kind = specimen->logical.type->kind;
     return kind != KIND_FLOAT && kind != KIND_COMPLEX;
-}
-
-const char *plural(uint64_t count)
-{
-    return count == 1 ? "" : "s";
 }

@@ -30,5 +30,3 @@ json_t *json_of_sizes(const uint64_t *sizes, uint32_t count);
 
 /* Whether its values are integers or booleans. */
 bool is_whole(const struct specimen *specimen);
-/* "" for 1, and otherwise "s". */
-const char *plural(uint64_t count);

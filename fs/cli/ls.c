@@ -6,6 +6,7 @@
 #include "codec/volume/stem.h"
 #include "fs/cli/commands.h"
 #include "fs/cli/grid.h"
+#include "fs/cli/inputs.h"
 
 static void put_branches(const struct volume *volume, const struct item *item, bool own,
                          struct bytes *out)
@@ -64,9 +65,8 @@ static int print_tree(const struct volume *volume, struct error *err)
         grid_print(&grid, bytes_span(&row));
         TRY(check_output(err));
     }
-    printf("%" PRIu64 " tensor%s, %" PRIu64 " composite%s, %s\n", all.tensors,
-           all.tensors == 1 ? "" : "s", all.composites, all.composites == 1 ? "" : "s",
-           format_size(all.data_size).text);
+    printf("%" PRIu64 " tensor%s, %" PRIu64 " composite%s, %s\n", all.tensors, plural(all.tensors),
+           all.composites, plural(all.composites), format_size(all.data_size).text);
     return 0;
 }
 
@@ -100,10 +100,7 @@ int command_ls(struct arguments *arguments, struct error *err)
     AUTO(volume_close) struct volume *volume = NULL;
     arguments->location.open.witness = (struct witness){report_omission, &omissions};
     TRY(location_open_flat(arguments->operands[0], &arguments->location, &volume, err));
-    if (volume->advice)
-        report(arguments->subject, volume->advice);
-    if (volume->damage)
-        report(arguments->subject, volume->damage);
+    report_remarks(arguments->subject, volume);
     TRY(arguments->json ? print_lines(volume, err) : print_tree(volume, err));
     REQUIRE(!omissions.count, err, "the listing lacks %u entr%s that cannot be read",
             omissions.count, omissions.count == 1 ? "y" : "ies");

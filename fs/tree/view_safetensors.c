@@ -100,10 +100,8 @@ static int begin_header(const struct branch *branch, const struct kept *kept, st
     uint32_t config;
     struct span kv = kept && kept->metadata.size ? kept->metadata : volume_kv(branch->volume);
     for (struct cursor entries = kv_begin(kv); kv_next(&entries, &entry);) {
-        if (entry.type == KV_STRING && !entry.is_array && !kv_is_own(&entry) &&
-            json_object_setn_new(metadata, (const char *)entry.key.data, entry.key.size,
-                                 json_from_text(kv_content(&entry))))
-            return fail_memory(err);
+        if (entry.type == KV_STRING && !entry.is_array && !kv_is_own(&entry))
+            TRY(json_put_span(metadata, entry.key, json_from_text(kv_content(&entry)), err));
     }
     if (shelf_find(branch, VOLUME_ROOT, span_of("config.json"), &config) &&
         !json_object_get(metadata, "format"))

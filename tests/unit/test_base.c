@@ -1,4 +1,5 @@
 /* The building blocks whose mistakes would be hard to see from outside. */
+#include "codec/base/parallel.h"
 #include "codec/base/sort.h"
 #include "codec/source/readers.h"
 #include "tests/unit/unit.h"
@@ -87,6 +88,36 @@ static void random_reads_fetch_nothing_ahead(void **state)
         assert_null(readers_note(&readers, state, 128 * KIB, next_random(&random) % (100 * GIB)));
 }
 
+struct stall {
+    pthread_t caller;
+    atomic_bool has_begun, unwanted;
+};
+
+/* The helper's task takes a minute. The caller's ends well, and only then is it interrupted. */
+static int stall_the_helper(void *context, size_t index, struct error *err)
+{
+    struct stall *stall = context;
+    (void)index;
+    if (!pthread_equal(pthread_self(), stall->caller)) {
+        stall->has_begun = true;
+        return wait_ms(60000, err);
+    }
+    while (!stall->has_begun)
+        TRY(wait_ms(1, err));
+    stall->unwanted = true;
+    return 0;
+}
+
+static void an_interrupt_reaches_the_helpers_of_a_loop(void **state)
+{
+    struct stall stall = {.caller = pthread_self()};
+    struct error err;
+    interrupt_set(interrupt_on_flag(&stall.unwanted));
+    int result = parallel_for(2, 2, stall_the_helper, &stall, &err);
+    interrupt_set((struct interrupt){0});
+    REFUSED(result, "interrupted");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -97,6 +128,7 @@ int main(void)
         cmocka_unit_test(json_is_laid_out_for_reading),
         cmocka_unit_test(mixed_and_reordered_readers_are_all_followed),
         cmocka_unit_test(random_reads_fetch_nothing_ahead),
+        cmocka_unit_test(an_interrupt_reaches_the_helpers_of_a_loop),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
