@@ -128,9 +128,7 @@ static int load(struct source *source, struct run *run, struct error *err)
     return result;
 }
 
-/* A server refuses a block with damage anywhere in it, but may still give the bytes that are
- * wanted.
- */
+/* A server refuses a block with damage anywhere in it, but may still give the wanted bytes. */
 static int cached_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,
                        struct error *err)
 {
@@ -280,21 +278,10 @@ int cached_add_part(struct source *source, uint64_t size, struct span identity, 
     return entry_open(&part->entry, cached->folder, identity, label, size, err);
 }
 
-uint64_t cached_next_missing(struct source *source, struct extent range)
+uint64_t cached_next_missing(struct source *source, uint64_t offset)
 {
-    uint64_t offset = range.offset;
-    while (offset < range.offset + range.size) {
-        struct part *part = part_at((struct cached *)source, offset);
-        offset = part->start + entry_next_missing(&part->entry, offset - part->start);
-        if (offset < part->start + part->entry.size)
-            break;
-    }
-    return offset;
-}
-
-static uint64_t next_missing(struct source *source, uint64_t offset)
-{
-    return cached_next_missing(source, (struct extent){offset, source->size - offset});
+    struct part *part = part_at((struct cached *)source, offset);
+    return part->start + entry_next_missing(&part->entry, offset - part->start);
 }
 
 bool cached_keep_whole(struct source *source, struct extent range)
@@ -315,7 +302,11 @@ int cached_check_stored(struct source *source, struct extent range, struct error
 {
     struct cached *cached = (struct cached *)source;
     writes_finish(&cached->intake.writes);
-    if (cached_next_missing(source, range) == range.offset + range.size)
+    uint64_t offset = range.offset;
+    uint64_t end = range.offset + range.size;
+    for (uint64_t next; offset < end && (next = cached_next_missing(source, offset)) > offset;)
+        offset = next;
+    if (offset >= end)
         return 0;
     *err = cached->intake.writes.failure;
     return err->code ? -1 : cache_check_limit(UINT64_MAX, cache_limit(cached->folder), err);
@@ -344,6 +335,6 @@ int cached_settle(struct source *source, struct error *err)
     if (cached->options.fetch == FETCH_NOW)
         return fetch_everything(cached, err);
     cached->preload =
-        (struct preload){source, cache_limit(cached->folder), .next_missing = next_missing};
+        (struct preload){source, cache_limit(cached->folder), .next_missing = cached_next_missing};
     return cached->options.fetch == FETCH_IN_BACKGROUND ? preload_start(&cached->preload, err) : 0;
 }

@@ -15,11 +15,10 @@ int cached_wrap(struct source **source, const struct cache_options *options, uin
 /* Before the first read: says what the next `size` bytes are. See entry_open(). */
 int cached_add_part(struct source *source, uint64_t size, struct span identity, const char *label,
                     struct error *err);
-/* Whether the parts in this range are wholly stored. If so, they stay until the source is closed.
- */
+/* Whether the parts in this range are wholly stored. If so, they stay while it is open. */
 bool cached_keep_whole(struct source *source, struct extent range);
-/* In a range that ends with a part: where the first block starts that is not stored, or the end. */
-uint64_t cached_next_missing(struct source *source, struct extent range);
+/* Where the first block from here on starts that is not stored, or else where the part ends. */
+uint64_t cached_next_missing(struct source *source, uint64_t offset);
 /* After all of the range has been read: waits for the disk, and says why if it is not all there. */
 int cached_check_stored(struct source *source, struct extent range, struct error *err);
 /* Reads as a small read does before cached_settle(), whatever the size and the time. */

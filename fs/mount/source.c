@@ -41,10 +41,9 @@ static int update(struct mount_source *source, bool may_lag, struct error *err)
     source->verifying = false;
     if (failed)
         return -1;
-    struct volume *volume = source->tracker.latest;
-    return source->preloads_shard && volume != source->preloader.volume
-               ? preloader_start(&source->preloader, volume, &source->options.open.cache, err)
-               : 0;
+    return source->preloads_shard ? preloader_start(&source->preload, source->tracker.latest,
+                                                    &source->options.open.cache, err)
+                                  : 0;
 }
 
 static int look(void *context, bool may_lag, struct volume **out, struct error *err)
@@ -92,7 +91,7 @@ int mount_source_open(struct mount_source *source, const struct mount_options *o
 
 void mount_source_free(struct mount_source *source)
 {
-    preloader_stop(&source->preloader);
+    preloader_stop(&source->preload);
     tracker_free(&source->tracker);
 }
 

@@ -15,7 +15,7 @@ struct mount_source {
     char path[PATH_MAX], cache_dir[PATH_MAX], credentials[4][PATH_MAX];
     bool is_fixed; /* No path leads to it, so nothing can take its place. */
     bool preloads_shard;
-    struct preloader preloader;
+    struct preload preload;
 };
 
 #define AUTO_MOUNT_SOURCE __attribute__((cleanup(mount_source_free)))

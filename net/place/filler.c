@@ -3,59 +3,32 @@
 #include "codec/base/parallel.h"
 #include "codec/cache/cached.h"
 #include "codec/cache/entry.h"
-#include "codec/cache/preload.h"
 #include "codec/cache/room.h"
 #include "codec/source/regions.h"
 
-enum { PAUSE_MS = 1000 };
-
-static struct extent extent_of(struct slice file)
-{
-    return (struct extent){file.offset, file.size};
-}
-
-static int preload_file(struct filler *filler, struct slice file, struct error *err)
-{
-    uint64_t end = file.offset + file.size;
-    uint64_t goal = file.offset + min_u64(file.size, filler->room);
-    for (uint64_t offset = file.offset;;) {
-        offset = cached_next_missing(file.source, (struct extent){offset, end - offset});
-        if (offset >= goal)
-            break;
-        TRY(preload_block(file.source, &offset, err));
-    }
-    filler->room -= min_u64(filler->room, file.size + CACHE_PAGE);
-    return filler->room ? 0 : fail(err, ENOSPC, "the cache is full");
-}
-
 int filler_take(struct filler *filler, struct slice file, struct error *err)
 {
-    if (filler->place->options.cache.fetch == FETCH_IN_BACKGROUND)
-        return preload_file(filler, file, err);
+    struct preload *preload = &filler->preload;
+    if (filler->place->options.cache.fetch == FETCH_IN_BACKGROUND) {
+        preload->room -= min_u64(preload->room, CACHE_PAGE); /* For its entry. */
+        return preload_take(preload, file, err);
+    }
     if (file.size)
         LIST_ADD(&filler->slices, file);
     return bytes_check(&filler->slices, err);
 }
 
-/* It outlasts an outage, and nothing else. What is stored is passed over the next time. */
-static void *keep_preloading(void *argument)
+static int walk_place(struct preload *preload, struct error *err)
 {
-    struct filler *filler = argument;
-    struct error err;
-    interrupt_set(interrupt_on_flag(&filler->stopping));
-    for (uint64_t room = filler->room; filler->walk(filler->place, filler, &err) != 0;) {
-        if (err.code != ETIMEDOUT || wait_ms(PAUSE_MS, &err) != 0)
-            break;
-        filler->room = room;
-    }
-    return NULL;
+    struct filler *filler = preload->context;
+    return filler->walk(filler->place, filler, err);
 }
 
 /* A file of one block has no prefetch to hide its round trips. */
 static int fetch_if_small(void *slices, size_t index, struct error *err)
 {
     struct slice file = LIST_ITEMS(struct slice, (struct bytes *)slices)[index];
-    return file.size <= CACHE_BLOCK ? preload_block(file.source, &file.offset, err) : 0;
+    return file.size <= CACHE_BLOCK ? preload_block(&file, err) : 0;
 }
 
 static int fetch_now(struct filler *filler, struct cache_folder *folder, struct error *err)
@@ -74,7 +47,7 @@ static int fetch_now(struct filler *filler, struct cache_folder *folder, struct 
             TRY(regions_add_slice(large, *file, err));
     TRY(preload_now(&large->source, err));
     LIST_EACH(const struct slice, file, &filler->slices)
-        TRY(cached_check_stored(file->source, extent_of(*file), err));
+        TRY(cached_check_stored(file->source, (struct extent){file->offset, file->size}, err));
     return 0;
 }
 
@@ -87,16 +60,13 @@ int filler_run(struct filler *filler, struct error *err)
     TRY(cache_folder_open(options, &folder, err));
     if (options->fetch == FETCH_NOW)
         return fetch_now(filler, folder, err);
-    filler->room = preload_room(cache_limit(folder));
-    TRY(thread_start(&filler->thread, keep_preloading, filler, err));
-    filler->running = true;
-    return 0;
+    filler->preload = (struct preload){filler, cache_limit(folder), cached_next_missing,
+                                       .walk = walk_place};
+    return preload_start(&filler->preload, err);
 }
 
 void filler_stop(struct filler *filler)
 {
-    filler->stopping = true;
-    if (filler->running)
-        pthread_join(filler->thread, NULL);
+    preload_stop(&filler->preload);
     bytes_free(&filler->slices);
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "codec/cache/folder.h"
+#include "codec/cache/preload.h"
 #include "codec/place/place.h"
 
 struct filler {
@@ -10,11 +11,8 @@ struct filler {
     /* Calls filler_take() for each file, and passes its failure on. May run on another thread. */
     int (*walk)(struct place *, struct filler *, struct error *);
 
-    struct bytes slices; /* For FETCH_NOW. */
-    uint64_t room;       /* The rest are for FETCH_IN_BACKGROUND. */
-    pthread_t thread;
-    bool running;
-    atomic_bool stopping;
+    struct bytes slices;    /* For FETCH_NOW. */
+    struct preload preload; /* For FETCH_IN_BACKGROUND. */
 };
 
 /* Starts it, or does it. Set the first two fields, and zero the rest. */
