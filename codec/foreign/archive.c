@@ -91,15 +91,13 @@ static int read_members(struct archive *archive, const struct zip_member *pickle
     uint32_t number;
     TRY(members_new(archive->zip.file, archive->name, &file, err));
     TRY(volume_add_layer(archive->builder->volume, file, &number, err));
-    LIST_EACH(struct zip_member, member, &archive->zip.members)
-        member->source = number;
-    TRY(pickle ? checkpoint_read(archive, pickle, err) : npz_read(archive, err));
-    LIST_EACH(const struct zip_member, member, &archive->zip.members) {
+    LIST_EACH(struct zip_member, member, &archive->zip.members) {
         struct extent place = {member->data.stored.offset, member->data.size};
-        if (member->is_placed && !zip_is_deflated(member) && (member->data.crc || !pickle))
+        member->source = number;
+        if (!zip_is_deflated(member) && (member->data.crc || !pickle))
             TRY(members_add(file, member->name, place, member->data.crc, err));
     }
-    return 0;
+    return pickle ? checkpoint_read(archive, pickle, err) : npz_read(archive, err);
 }
 
 static int archive_read(struct builder *builder, struct span name, struct error *err)

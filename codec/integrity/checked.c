@@ -24,15 +24,10 @@ struct coverage {
     char label[100];
 };
 
-struct checked {
-    struct source source;
-    const struct coverage *coverage; /* Its own, unless it came from `check_alike`. */
-    struct coverage own;
-};
-
 /* A read within one buffer. */
 struct reading {
-    struct checked *self;
+    struct source *source;
+    const struct coverage *coverage;
     const struct buffer *buffer;
     struct extent wanted;
     struct extent window; /* What is read for it: whole blocks, or remembered pages. */
@@ -54,11 +49,11 @@ static struct extent overlap(struct extent a, struct extent b)
  * reading has no buffer. */
 static struct reading reading_of(struct source *source, uint64_t size, uint64_t offset)
 {
-    struct checked *self = (struct checked *)source;
-    const struct buffer *all = LIST_ITEMS(struct buffer, &self->coverage->buffers);
-    size_t count = LIST_COUNT(struct buffer, &self->coverage->buffers);
+    const struct coverage *coverage = layer_sums(source);
+    const struct buffer *all = LIST_ITEMS(struct buffer, &coverage->buffers);
+    size_t count = LIST_COUNT(struct buffer, &coverage->buffers);
     size_t next = count_up_to(all, count, sizeof *all, offset);
-    struct reading r = {self, .wanted = {offset, size}, .damage = NOT_SET};
+    struct reading r = {source, coverage, .wanted = {offset, size}, .damage = NOT_SET};
     if (next && offset < end_of(all[next - 1].place)) {
         r.buffer = &all[next - 1];
         r.wanted = overlap(r.wanted, r.buffer->place);
@@ -81,7 +76,7 @@ static struct extent block_at(const struct reading *r, uint64_t offset)
 
 static struct page_place page_at(const struct reading *r, uint64_t offset)
 {
-    return (struct page_place){r->self->coverage->salt, offset};
+    return (struct page_place){r->coverage->salt, offset};
 }
 
 /* The least that can be checked around a byte. */
@@ -120,7 +115,7 @@ static bool is_sound(struct reading *r, const uint8_t *data)
 static int fail_damaged(const struct reading *r, struct error *err)
 {
     const struct buffer *buffer = r->buffer;
-    const char *label = r->self->coverage->label;
+    const char *label = r->coverage->label;
     char name[200];
     char which[24] = "";
     text_printable(name, sizeof name, span_at(buffer->name, buffer->name_size));
@@ -139,7 +134,7 @@ static int fail_damaged(const struct reading *r, struct error *err)
  * about to be read by someone else. */
 static int copy_window(const struct reading *r, struct loan *loan, uint8_t *out, struct error *err)
 {
-    struct source *bare = r->self->source.bare;
+    struct source *bare = r->source->bare;
     struct extent rest = r->window;
     while (loan->data) {
         struct extent lent = {rest.offset, loan->size};
@@ -169,7 +164,7 @@ static int lend_window(struct reading *r, struct loan *out, struct error *err)
     AUTO_LOAN struct loan loan = {0};
     AUTO(free) uint8_t *copy = NULL;
     size_t skipped = r->wanted.offset - r->window.offset;
-    TRY(source_lend(r->self->source.bare, r->window.size, r->window.offset, &loan, err));
+    TRY(source_lend(r->source->bare, r->window.size, r->window.offset, &loan, err));
     if (loan.data)
         fit_to_loan(r, loan.size);
     if (loan.data && loan.size >= r->window.size) {
@@ -184,7 +179,7 @@ static int lend_window(struct reading *r, struct loan *out, struct error *err)
     NEW_RAW(copy, r->window.size, err);
     TRY(copy_window(r, &loan, copy, err));
     if (is_sound(r, copy)) {
-        *out = (struct loan){r->wanted.size, copy + skipped, .lender = &r->self->source,
+        *out = (struct loan){r->wanted.size, copy + skipped, .lender = r->source,
                              .token = copy};
         copy = NULL;
     }
@@ -200,7 +195,7 @@ static int lend_checked(struct reading *r, struct loan *loan, struct error *err)
     if (loan->size)
         return 0;
     widen(r, block_at(r, r->wanted.offset), block_at(r, end_of(r->wanted) - 1));
-    source_forget(r->self->source.bare, r->window);
+    source_forget(r->source->bare, r->window);
     TRY(lend_window(r, loan, err));
     return loan->size ? 0 : fail_damaged(r, err);
 }
@@ -224,7 +219,7 @@ static void checked_reclaim(struct source *source, struct loan *loan)
 /* Reads the start of what is wanted, and cuts that to it. Whole blocks need no second copy. */
 static int read_some(struct reading *r, uint8_t *out, struct error *err)
 {
-    struct source *bare = r->self->source.bare;
+    struct source *bare = r->source->bare;
     AUTO_LOAN struct loan loan = {0};
     if (!r->buffer)
         return source_read(bare, out, r->wanted.size, r->wanted.offset, err);
@@ -260,28 +255,15 @@ static int checked_audit(struct source *source, struct extent range, bool *cover
                          struct error *err)
 {
     struct reading r = reading_of(source, range.size, range.offset);
-    *covered = r.self->coverage->vouched || (r.buffer && r.wanted.size == range.size);
+    *covered = r.coverage->vouched || (r.buffer && r.wanted.size == range.size);
     return *covered ? 0 : source_audit(source->bare, range, covered, err);
 }
 
-static void checked_close(struct source *source)
+static void coverage_free(void *sums)
 {
-    struct checked *self = (struct checked *)source;
-    if (self->coverage == &self->own)
-        source_close(source->bare);
-    bytes_free(&self->own.buffers);
-    arena_free(&self->own.arena);
-    free(self);
-}
-
-static int check_alike(struct source *source, struct source *other, struct source **out,
-                       struct error *err)
-{
-    struct checked *twin;
-    NEW(twin, 1, err);
-    layer_init(*out = &twin->source, source->ops, other);
-    twin->coverage = ((struct checked *)source)->coverage;
-    return 0;
+    struct coverage *coverage = sums;
+    bytes_free(&coverage->buffers);
+    arena_free(&coverage->arena);
 }
 
 static const struct source_ops checked_ops = {
@@ -290,25 +272,21 @@ static const struct source_ops checked_ops = {
     .lend = checked_lend,
     .reclaim = checked_reclaim,
     .audit = checked_audit,
-    .check_alike = check_alike,
-    .close = checked_close,
 };
 
 int checked_new(struct source *bare, struct span label, struct source **out, struct error *err)
 {
-    struct checked *self;
-    NEW(self, 1, err);
-    layer_init(*out = &self->source, &checked_ops, source_share(bare));
-    self->coverage = &self->own;
-    self->own.salt = hash_seed();
-    text_printable(self->own.label, sizeof self->own.label, label);
+    TRY(layer_new(bare, &checked_ops, sizeof(struct coverage), coverage_free, out, err));
+    struct coverage *coverage = layer_sums(*out);
+    coverage->salt = hash_seed();
+    text_printable(coverage->label, sizeof coverage->label, label);
     return 0;
 }
 
 int checked_add(struct source *source, const struct item *item, struct block_sums sums,
                 struct error *err)
 {
-    struct coverage *coverage = &((struct checked *)source)->own;
+    struct coverage *coverage = layer_sums(source);
     struct cursor list = {{arena_copy(&coverage->arena, sums.list), sums.list.size}, false};
     const uint8_t *name = arena_copy(&coverage->arena, item_name(item));
     if (!list.rest.data || !name)
@@ -334,7 +312,7 @@ int checked_add(struct source *source, const struct item *item, struct block_sum
 
 void checked_vouch(struct source *source)
 {
-    ((struct checked *)source)->own.vouched = true;
+    ((struct coverage *)layer_sums(source))->vouched = true;
 }
 
 bool source_is_checked(const struct source *source)

@@ -15,6 +15,7 @@ int checked_add(struct source *source, const struct item *item, struct block_sum
 /* Says that the source beneath checks all its bytes itself, as a server may. */
 void checked_vouch(struct source *source);
 
+/* Whether it came from checked_new(). Takes NULL, too. */
 bool source_is_checked(const struct source *source);
 /* Gives false unless the slice is a whole buffer of a checked source. */
 bool checked_find_sums(struct slice buffer, struct block_sums *out);

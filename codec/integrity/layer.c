@@ -1,11 +1,45 @@
 #include "codec/integrity/layer.h"
 
-void layer_init(struct source *layer, const struct source_ops *ops, struct source *bare)
+static int lay_over(struct source *bare, const struct source_ops *ops, void *sums,
+                    struct source **out, struct error *err)
 {
-    source_init(layer, ops, bare->size);
-    layer->bare = bare;
-    layer->overread = bare->overread;
-    layer->concurrency = bare->concurrency;
+    struct layer *layer;
+    NEW(layer, 1, err);
+    source_init(*out = &layer->source, ops, bare->size);
+    layer->source.bare = bare;
+    layer->source.overread = bare->overread;
+    layer->source.concurrency = bare->concurrency;
+    layer->sums = sums;
+    return 0;
+}
+
+int layer_new(struct source *bare, const struct source_ops *ops, size_t size,
+              void (*free_sums)(void *), struct source **out, struct error *err)
+{
+    AUTO(free) uint8_t *sums = NULL;
+    NEW(sums, size, err);
+    TRY(lay_over(bare, ops, sums, out, err));
+    source_share(bare);
+    ((struct layer *)*out)->free_sums = free_sums;
+    sums = NULL;
+    return 0;
+}
+
+int layer_check_alike(struct source *layer, struct source *other, struct source **out,
+                      struct error *err)
+{
+    return lay_over(other, layer->ops, layer_sums(layer), out, err);
+}
+
+void layer_close(struct source *layer)
+{
+    struct layer *self = (struct layer *)layer;
+    if (self->free_sums) {
+        source_close(layer->bare);
+        self->free_sums(self->sums);
+        free(self->sums);
+    }
+    free(self);
 }
 
 int layer_check(struct source *layer, struct error *err)

@@ -1,5 +1,6 @@
 codec_sources += files(
     'checked.c',
+    'coarse.c',
     'layer.c',
     'members.c',
     'pages.c',

@@ -4,6 +4,7 @@
 #include "codec/cache/entry.h"
 #include "codec/cache/inventory.h"
 #include "codec/cache/room.h"
+#include "codec/values/verify.h"
 #include "fs/cli/commands.h"
 
 struct row {
@@ -124,7 +125,10 @@ int command_cache_fetch(struct arguments *arguments, struct error *err)
     for (int i = 0; i < arguments->count; i++) {
         AUTO(volume_close) struct volume *volume = NULL;
         arguments->subject = arguments->operands[i];
-        TRY(location_open(arguments->subject, &arguments->location, &volume, err));
+        TRY(location_open_flat(arguments->subject, &arguments->location, &volume, err));
+        /* Offline, it would be too late to replace a bad download. */
+        if (!arguments->location.open.rules.permissive)
+            TRY(volume_verify(volume, &(struct verification){.read_everything = true}, err));
     }
     return 0;
 }

@@ -230,6 +230,14 @@ void http_label(const char *location, char label[PATH_MAX])
     snprintf(label, PATH_MAX, "%s", harmless ? location : text ? text : "the address");
 }
 
+int address_put_path(struct bytes *out, const char *location, struct error *err)
+{
+    AUTO(curl_url_cleanup) CURLU *url = NULL;
+    TRY(parse_url(location, &url, err));
+    put_part(out, url, CURLUPART_PATH);
+    return bytes_check(out, err);
+}
+
 int address_file_name(const char *location, char name[PATH_MAX], struct error *err)
 {
     AUTO(curl_url_cleanup) CURLU *url = NULL;

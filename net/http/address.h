@@ -21,6 +21,8 @@ void http_label(const char *location, char label[PATH_MAX]);
 /* Whether two http(s):// addresses have one scheme, host and port. */
 bool same_origin(const char *a, const char *b);
 
+/* Appends the path of an http(s):// address, and a newline. */
+int address_put_path(struct bytes *out, const char *location, struct error *err);
 /* The last name in the path of an http(s):// or s3:// address, as a file would have it. */
 int address_file_name(const char *location, char name[PATH_MAX], struct error *err);
 /* Appends the address of `path` in the same folder, with the same query. Fails if that query is

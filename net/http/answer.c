@@ -5,7 +5,7 @@
 #include "codec/base/hash.h"
 #include "net/http/address.h"
 
-enum { CLOCK_SKEW_S = 60 };
+enum { CLOCK_SKEW_S = 60, SHORTEST_HASH = 32 };
 
 void answer_free(struct answer *answer)
 {
@@ -65,6 +65,17 @@ static int read_validator(CURL *transfer, time_t now, struct answer *out, struct
     return keep(&out->etag, etag, err);
 }
 
+int answer_tie_to_path(struct answer *answer, const char *url, struct error *err)
+{
+    AUTO_BYTES struct bytes text = {0};
+    const char *etag = answer->etag;
+    if (!*answer->validator.text || (etag && *etag != 'W' && strlen(etag) >= SHORTEST_HASH))
+        return 0;
+    bytes_printf(&text, "%s\n", answer->validator.text);
+    TRY(address_put_path(&text, url, err));
+    return fingerprint(bytes_span(&text), &answer->validator, err);
+}
+
 static int read_content(CURL *transfer, struct answer *out, struct error *err)
 {
     const char *line;
@@ -74,6 +85,8 @@ static int read_content(CURL *transfer, struct answer *out, struct error *err)
             return fail(err, EPROTO, "the server sends the object with Content-Encoding %s", line);
     curl_easy_getinfo(transfer, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
     out->total = length < 0 ? NOT_SET : (uint64_t)length;
+    out->ends_unmarked =
+        length < 0 && !strcasestr(field_of(transfer, "Transfer-Encoding"), "chunked");
     if (out->status != 206)
         return 0;
     line = field_of(transfer, "Content-Range");

@@ -10,6 +10,7 @@ struct answer {
     long status;         /* 0 if there was none. */
     struct extent range; /* What the body of a 206 holds. */
     uint64_t total;      /* The size of the whole object, or NOT_SET. */
+    bool ends_unmarked;  /* The body has neither a length nor chunks, so a break looks like its end. */
 
     /* A fingerprint of the strong ETag, or else of the weak one and the date; or empty. */
     struct short_text validator;
@@ -37,6 +38,9 @@ void answer_free(struct answer *answer);
 int answer_read(CURL *transfer, struct answer *out, struct error *err);
 /* Fills in `next`, which answer_read() does not. */
 int answer_read_next(CURL *transfer, struct answer *out, struct error *err);
+/* For one that came by a redirect to `url`. Other objects may have the same validator, unless that
+ * is a hash of the content, and the redirect may move to one. So this adds the URL's path to it. */
+int answer_tie_to_path(struct answer *answer, const char *url, struct error *err);
 
 static inline int fail_changed(struct error *err)
 {

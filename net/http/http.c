@@ -9,6 +9,7 @@ struct http {
     struct route route;
     struct version version;
     const char *obstacle; /* To reading it in ranges, or NULL. */
+    atomic_bool may_be_cut;
 };
 
 static int http_fetch(struct source *source, struct landing *landing, uint64_t offset,
@@ -93,7 +94,7 @@ int http_identity(const struct short_text *address, const struct version *versio
 static int produce(void *context, struct filling *filling, struct error *err)
 {
     struct http *http = context;
-    return whole_produce(&http->route, pinned_version(http), filling, err)
+    return whole_produce(&http->route, pinned_version(http), filling, &http->may_be_cut, err)
                ? fail_within(err, "%s", http->obstacle)
                : 0;
 }
@@ -113,6 +114,7 @@ int http_open(struct target *target, const char *location, struct http_object *o
     out->file.advice = http->obstacle;
     out->has_version = pinned_version(http);
     out->produce = http->obstacle ? produce : NULL;
+    out->may_be_cut = &http->may_be_cut;
     out->file.modified = http->version.modified;
     struct version unique = {.size = hash_seed()};
     return http_identity(&out->address, out->has_version ? &http->version : &unique,

@@ -12,6 +12,7 @@ struct http_object {
     bool has_version;          /* One by which a later process can know it again. */
     /* NULL if the source can fetch ranges. If not, it is only the context of this. */
     int (*produce)(void *context, struct filling *, struct error *);
+    const atomic_bool *may_be_cut; /* Once it has been produced; see whole_produce(). */
 };
 
 /* Opens the object at an http(s):// or s3:// address on the target's server; the file needs freeing

@@ -85,6 +85,10 @@ int object_read(struct target *target, const char *location, const struct open_o
     http_label(location, label);
     TRY(object_open(target, location, options, &object, err));
     TRY(volume_read(&object.file, span_of(path_basename(label)), options, &volume, err));
+    if (object.produce && *object.may_be_cut && volume->format == FORMAT_STREAM)
+        return fail(err, EPROTO,
+                    "the server sends neither a length nor chunks, and a stream does not mark its "
+                    "end, so items could be missing; publish a container, or pipe this to '-'");
     TRY(object_remember(&object, &options->cache, err));
     if (!object.produce)
         TRY(cached_settle(object.file.source, err));

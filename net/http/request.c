@@ -7,6 +7,7 @@ struct exchange {
     struct answer *answer;
     CURL *transfer;
     uint64_t sent;
+    bool is_redirected; /* But not by S3, whose listings give the validators as they are. */
     bool accepted;     /* The body goes to the request's `take`, */
     struct bytes body; /* or else here. */
     bool stopped;      /* By us; `reason` says why. */
@@ -24,6 +25,8 @@ static int accept_answer(struct exchange *x, struct error *err)
 {
     x->accepted = true;
     TRY(answer_read(x->transfer, x->answer, err));
+    if (x->is_redirected)
+        TRY(answer_tie_to_path(x->answer, x->request->url, err));
     if (x->request->is_paged)
         TRY(answer_read_next(x->transfer, x->answer, err));
     return x->request->accept(x->request->context, x->answer, err);
@@ -108,7 +111,7 @@ static int run(struct exchange *x, struct channel *channel, uint64_t silence_ms,
 static int exchange(struct target *target, const struct request *request, const char *region,
                     uint64_t silence_ms, struct answer *answer, struct error *err)
 {
-    struct exchange x = {.request = request, .answer = answer};
+    struct exchange x = {request, answer, .is_redirected = request->url && !target->s3};
     struct aim aim = {request->object,
                       request->query,
                       request->url,

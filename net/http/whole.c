@@ -6,6 +6,7 @@ struct download {
     struct filling *filling;
     struct consumer copy;
     uint64_t size, farthest;
+    bool ends_unmarked;
 };
 
 static int accept_whole(void *context, const struct answer *answer, struct error *err)
@@ -17,6 +18,7 @@ static int accept_whole(void *context, const struct answer *answer, struct error
     if (download->pinned)
         TRY(answer_check_version(answer, download->pinned, err));
     download->size = 0;
+    download->ends_unmarked = answer->ends_unmarked;
     download->copy = filling_start(download->filling);
     return answer->total == NOT_SET ? 0 : filling_expect(download->filling, answer->total, err);
 }
@@ -45,9 +47,10 @@ static int try_download(struct attempt *attempt, struct error *err)
 }
 
 int whole_produce(struct route *route, const struct version *pinned, struct filling *filling,
-                  struct error *err)
+                  atomic_bool *may_be_cut, struct error *err)
 {
     struct download download = {.route = route, .pinned = pinned, .filling = filling};
     TRY(retry_run(&route->target->retry, try_download, &download, err));
+    *may_be_cut = !pinned && download.ends_unmarked;
     return pinned && download.size != pinned->size ? fail_changed(err) : 0;
 }

@@ -5,6 +5,6 @@
 #include "net/http/route.h"
 
 /* For a `struct producer`. Fails with ESTALE if the object is not the `pinned` version, unless that
- * is NULL. */
+ * is NULL. Sets `*may_be_cut` if nothing shows that all of it has come. */
 int whole_produce(struct route *route, const struct version *pinned, struct filling *filling,
-                  struct error *err);
+                  atomic_bool *may_be_cut, struct error *err);

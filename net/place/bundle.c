@@ -2,6 +2,7 @@
 
 #include "codec/base/sort.h"
 #include "codec/cache/cached.h"
+#include "codec/integrity/coarse.h"
 #include "net/http/range.h"
 
 #define HEADER_ALLOWANCE (512 * KIB)
@@ -30,6 +31,9 @@ struct bundled {
     struct short_text identity;
     atomic_bool settled;
     _Atomic uint64_t asked; /* By small reads, until then. */
+    char sha256[sizeof((struct remote_file *)0)->sha256];
+    struct verdict verdict;
+    atomic_bool is_shunned; /* In part. */
 };
 
 void remote_file_free(struct remote_file *file)
@@ -138,6 +142,7 @@ static int bundled_shun(struct source *source, const struct extent *ranges, size
     struct slice slice = bundled_slice(source);
     AUTO(free) struct extent *moved = NULL;
     NEW_RAW(moved, count, err);
+    ((struct bundled *)source)->is_shunned |= count > 0;
     for (size_t i = 0; i < count; i++)
         moved[i] = (struct extent){slice.offset + ranges[i].offset, ranges[i].size};
     return source_shun(slice.source, moved, count, err);
@@ -147,6 +152,17 @@ static bool bundled_forget(struct source *source, struct extent range)
 {
     struct slice slice = bundled_slice(source);
     return source_forget(slice.source, (struct extent){slice.offset + range.offset, range.size});
+}
+
+static int bundled_audit(struct source *source, struct extent range, bool *covered,
+                         struct error *err)
+{
+    struct bundled *file = (struct bundled *)source;
+    (void)range;
+    *covered = *file->sha256 && !file->is_shunned;
+    if (*covered && verdict_reach(&file->verdict, file->slice, test_sha256, file->sha256, err) != 0)
+        return fail_within(err, "the file with the SHA-256 %s", file->sha256);
+    return 0;
 }
 
 static int bundled_describe(struct source *source, json_t *status, struct error *err)
@@ -166,6 +182,7 @@ static const struct source_ops bundled_ops = {
     .backing = backing_in_cache,
     .shun = bundled_shun,
     .forget = bundled_forget,
+    .audit = bundled_audit,
     .describe = bundled_describe,
     .close = bundled_close,
 };
@@ -187,6 +204,7 @@ int bundle_add(struct bundle *bundle, const struct remote_file *file, struct sou
     bundled->source.overread = slice.source->overread;
     bundled->slice = slice;
     bundled->identity = file->identity;
+    memcpy(bundled->sha256, file->sha256, sizeof file->sha256);
     return 0;
 }
 

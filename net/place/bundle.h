@@ -11,6 +11,7 @@ struct remote_file {
     struct bytes label;   /* For people. */
     struct version version;
     struct short_text identity; /* In the cache. */
+    char sha256[65];            /* Of its bytes, in hexadecimal; or empty. */
 };
 
 #define AUTO_REMOTE_FILE __attribute__((cleanup(remote_file_free)))
@@ -24,7 +25,8 @@ int bundle_new(struct target *target, const struct open_options *options, struct
                struct error *err);
 void bundle_close(struct bundle *bundle);
 DEFINE_AUTO(bundle_close)
-/* Before any file is read: adds one, and gives its source. */
+/* Before any file is read: adds one, and gives its source. An audit of that checks its SHA-256,
+ * unless part of it is shunned. */
 int bundle_add(struct bundle *bundle, const struct remote_file *file, struct source **out,
                struct error *err);
 

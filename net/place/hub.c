@@ -64,6 +64,9 @@ static int hub_locate(struct depot *depot, const struct manifest_entry *entry,
     put_repository(hub, hub->named.repository, &out->label);
     bytes_printf(&out->label, "/%s", entry->path);
     out->version.size = entry->size;
+    struct span tag = span_of(entry->tag);
+    if (span_skip(&tag, HUB_LARGE_TAG) && tag.size == sizeof out->sha256 - 1)
+        memcpy(out->sha256, tag.data, tag.size);
     bytes_printf(&identity, "hub %s\n%s\n%" PRIu64, hub->server.text, entry->tag, entry->size);
     TRY(bytes_check(&identity, err));
     return fingerprint(bytes_span(&identity), &out->identity, err);

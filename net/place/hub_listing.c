@@ -40,7 +40,7 @@ static int put_tag(const json_t *file, const struct hub_commit *commit, struct b
     const json_t *blob = json_object_get(file, "oid");
     struct short_text path;
     if (is_hash(large)) {
-        bytes_printf(out, "lfs %s", json_string_value(large));
+        bytes_printf(out, HUB_LARGE_TAG "%s", json_string_value(large));
     } else if (is_hash(blob)) {
         bytes_printf(out, "git %s", json_string_value(blob));
     } else {

@@ -4,6 +4,9 @@
 #include "net/http/hub_address.h"
 #include "net/place/manifest.h"
 
+/* A large file's tag is this, and then the SHA-256 of its bytes. */
+#define HUB_LARGE_TAG "lfs "
+
 /* It is noted as it is, for use offline. */
 struct hub_commit {
     char id[65];                    /* In hexadecimal. */
@@ -12,6 +15,7 @@ struct hub_commit {
     bool is_gated;
 };
 
+/* Reads the answer about a revision. Fails unless that names a commit. */
 int hub_commit_parse(struct span body, struct hub_commit *out, struct error *err);
 /* Adds one page of a tree. A file's tag names its content, or failing that the commit's file. */
 int hub_page_parse(struct span body, const struct hub_commit *commit, struct manifest *manifest,

@@ -39,6 +39,7 @@ from tests.support.harness import (
 )
 
 EMPTY = wire.container([])
+HASH = f'"{"5a" * 16}"'
 LONG_AGO = "Wed, 01 Jan 2020 00:00:00 GMT"
 
 
@@ -329,6 +330,17 @@ def test_a_whole_object_that_never_arrives(web, content):
     assert "gave up" in refusal(HURRAY, "ls", server.url, "--timeout", "1")
 
 
+def test_a_stream_whose_end_nothing_marks_is_refused(web):
+    content = wire.stream([wire.dense(noise(100))] * 2)
+
+    def script(request):
+        request.reply(200, content, cut=len(content) // 2, Content_Length=None)
+
+    assert "items could be missing" in refusal(HURRAY, "ls", web(script).url)
+    content = EMPTY * 2
+    assert b"0 tensors" in hurray("ls", web(script).url)
+
+
 def test_an_empty_object(web):
     server = web(lambda request: request.reply(416 if request.headers["Range"] else 200))
     assert hurray("verify", server.url) == hurray("verify", "-", input=b"")
@@ -443,7 +455,7 @@ def test_a_redirect_is_resolved_once_and_again_when_it_expires(end, web, mount):
 
     def deliver(request):
         valid = request.path in (f"/{epoch}/None", f"/{epoch}/{request.headers['Range']}")
-        request.serve(content) if valid else request.reply(end)
+        request.serve(content, ETag=HASH) if valid else request.reply(end)
 
     store = web(deliver)
     hub = web(lambda r: r.reply(302, Location=f"{store.url}/{epoch}/{r.headers['Range']}"))
@@ -458,12 +470,28 @@ def test_a_redirect_is_resolved_once_and_again_when_it_expires(end, web, mount):
 
 def test_an_old_destination_that_redirects_has_expired(web, mount, big, content):
     current = "/first"
-    store = web(lambda r: r.serve(content) if r.path == current else r.reply(302, Location="/why"))
+
+    def deliver(r):
+        r.serve(content, ETag=HASH) if r.path == current else r.reply(302, Location="/why")
+
+    store = web(deliver)
     mounted = mount(web(lambda request: request.reply(302, Location=store.url + current)).url)
     time.sleep(2.1)  # Until then it would be taken for a step on the way.
     current = "/second"
     check_file(mounted / "big.bin", big.buffers[0])
     assert "/why" not in [path for path, _ in store.seen]
+
+
+@pytest.mark.parametrize("how", [{"ETag": '"5e0be100-1"'}, {"ETag": None}])
+def test_a_redirect_that_moves_to_a_twin(how, web, mount, big, content):
+    """Its size and its time are the same, and so is a validator that is made of those."""
+    other, latest = other_version(big), "/1"
+    objects = {"/1": content, "/2": wire.container([other])}
+    store = web(lambda r: r.serve(objects[r.path], Last_Modified=LONG_AGO, **how))
+    url = web(lambda request: request.reply(302, Location=store.url + latest)).url
+    assert read_at(mount(url) / "big.bin", 0, MIB) == big.buffers[0][:MIB]
+    latest = "/2"
+    assert read_at(mount(url) / "big.bin", 0, MIB) == other.buffers[0][:MIB]
 
 
 def test_a_fresh_redirect_that_is_refused(web):

@@ -279,6 +279,26 @@ def test_a_bad_download_does_not_stay(way, sound, damaged, web, mount):
     assert (mounted / "w.bin").read_bytes() == W.tobytes()
 
 
+@pytest.mark.parametrize("kind", ["container", "zip", "hub"])
+def test_a_fetch_checks_what_it_keeps(kind, sound, web, hub, mount):
+    """So no bad download is found only offline."""
+    content = {
+        "container": sound,
+        "zip": checkpoints.checkpoint({"w": checkpoints.tensor(W)}),
+        "hub": wire.safetensors([("w", "U8", [W.size], W.tobytes())]),
+    }[kind]
+    hub.publish("org/name", {"model.safetensors": content})
+    (key,) = hub.blobs
+    url = "hf://org/name" if kind == "hub" else web(lambda r: r.serve(hub.blobs[key])).url
+    hub.blobs[key] = flip(content, place_of(content, W) + BAD)
+    for command in ["verify"], ["pack", "-o", "out"], ["cache", "fetch"]:
+        assert "checksum" in run(HURRAY, *command, url, status=1).stderr.decode()
+    hub.blobs[key] = content
+    hurray("cache", "fetch", url)
+    assert (mount(url, "offline") / "w.bin").read_bytes() == W.tobytes()
+    assert verify(url) == ""
+
+
 def test_a_block_that_was_sound_once_is_checked_again(sound, damaged, web, mount):
     served = [sound]
     mounted = mount(web(lambda request: request.serve(served[0])).url + "/m.hry", "cache_dir=c")

@@ -6,6 +6,7 @@ import os
 import re
 import struct
 import zipfile
+import zlib
 from pathlib import Path
 from unittest import mock
 
@@ -18,8 +19,10 @@ from tests.support.harness import (
     MIB,
     assert_same,
     capped_refusal,
+    evict,
     hurray,
     noise,
+    read_at,
     refusal,
     run,
 )
@@ -91,11 +94,26 @@ def test_damaged_data(method, size, mount, save):
     content[size * 9 // 10] ^= 1
     path = save(content)
     assert "checksum" in run(HURRAY, "verify", path, status=1).stderr.decode()
-    if method == zipfile.ZIP_DEFLATED:
-        mounted = mount(path, "view=npy")
-        with pytest.raises(OSError, match="Input/output"):
-            (mounted / "a.npy").read_bytes()
-        assert np.load(mounted / "b.npy") == 7
+    assert "checksum" in refusal(HURRAY, "stats", path)
+    assert "checksum" in refusal(HURRAY, "show", path, "a[0]")
+    mounted = mount(path, "view=npy")
+    with pytest.raises(OSError, match="Input/output"):
+        (mounted / "a.npy").read_bytes()
+    assert np.load(mounted / "b.npy") == 7
+
+
+@pytest.mark.parametrize("io", ["direct"])
+def test_a_damaged_member_on_a_page_is_not_read_past_us(io, mount, save):
+    data = noise(MIB)
+    name = "a" * (4096 - 30 - len(".npy") - (len(npy(data)) - MIB))
+    content = bytearray(zipped({f"{name}.npy": npy(data), "b.npy": npy(data)}))
+    assert content.index(data[:64].tobytes()) == 4096
+    content[MIB] ^= 1
+    evict(path := save(content))
+    mounted = mount(path, f"io={io}")
+    with pytest.raises(OSError, match="Input/output"):
+        read_at(next(mounted.path.glob("a*.bin")), 0, 1)
+    assert (mounted / "b.bin").read_bytes() == data.tobytes()
 
 
 class Sparse(io.FileIO):
@@ -106,7 +124,7 @@ class Sparse(io.FileIO):
 def test_members_past_four_gigabytes(mount):
     size, piece = 5 << 30, bytes(16 * MIB)
     with (
-        mock.patch("zipfile.crc32", lambda *_: 0),
+        mock.patch("zipfile.crc32", lambda data, *crc: zlib.crc32(data[:1000], *crc)),
         Sparse("a.npz", "w+") as file,
         zipfile.ZipFile(file, "w") as archive,
     ):
