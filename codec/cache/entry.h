@@ -30,6 +30,7 @@ int entry_open(struct cache_entry *entry, struct cache_folder *folder, struct sp
                const char *label, uint64_t size, struct error *err);
 /* Takes one that is zeroed, too. */
 void entry_close(struct cache_entry *entry);
+/* Deletes its files, if this process has used it. It still needs closing. */
 void entry_remove(struct cache_entry *entry);
 
 /* See the marks in folder.h. */

@@ -44,8 +44,10 @@ struct cache_folder {
     struct cache_folder *next;
 };
 
+/* Creates the folder, or shares the one that the process has open. Fails unless it is private. */
 int cache_folder_open(const struct cache_options *options, struct cache_folder **out,
                       struct error *err);
+/* Adds an owner, and returns the folder. Each owner closes it, and the last one frees it. */
 struct cache_folder *cache_folder_share(struct cache_folder *folder);
 void cache_folder_close(struct cache_folder *folder);
 DEFINE_AUTO(cache_folder_close)
@@ -63,6 +65,7 @@ enum {
  * often as it was set: two versions of a model may have one entry open. */
 bool mark_set(struct cache_folder *folder, const char *entry, uint64_t mark);
 void mark_clear(struct cache_folder *folder, const char *entry, uint64_t mark);
+/* By any process, this one included. */
 bool mark_is_set(const struct cache_folder *folder, const char *entry, uint64_t mark);
 /* The ledger's own lock, which one process has at a time. */
 bool ledger_try_lock(const struct cache_folder *folder);

@@ -27,6 +27,8 @@ struct inventory {
 
 #define AUTO_INVENTORY __attribute__((cleanup(inventory_free)))
 
+/* `out` starts zeroed, and needs freeing even after a failure. Its figures hold only while the
+ * ledger is locked. */
 int inventory_take(const struct cache_folder *folder, struct inventory *out, struct error *err);
 void inventory_free(struct inventory *inventory);
 

@@ -10,5 +10,7 @@ int offline_remember(const struct cache_options *options, struct span address, s
 int offline_recall(const struct cache_options *options, struct span address, struct bytes *out,
                    struct error *err);
 
+/* Each is worth -1. The first is ENODATA, for what cannot be had offline; the second is for what
+ * cannot be kept for that. */
 int fail_not_cached(struct error *err);
 int fail_not_lasting(struct error *err);

@@ -28,4 +28,5 @@ struct transfer {
 
 /* The transfer's bytes have been added to `delivered` as they arrived. */
 void pace_note(struct pace *pace, const struct transfer *transfer);
+/* The window, the size of a request and the number of connections that suit the link now. */
 struct stride pace_stride(const struct pace *pace, unsigned most_connections);

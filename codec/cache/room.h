@@ -13,6 +13,8 @@ struct ledger {
 
 #define AUTO_LEDGER __attribute__((cleanup(ledger_close)))
 
+/* Waits for the lock, for ten seconds at most. `out` starts zeroed, and needs closing even after a
+ * failure. */
 int ledger_open(struct cache_folder *folder, struct ledger *out, struct error *err);
 void ledger_close(struct ledger *ledger);
 /* Evicts until `size` more bytes fit, and enters them; or fails with ENOSPC. With `may_exceed`,

@@ -23,6 +23,7 @@ int archive_leave_out(struct archive *archive, struct span name, struct error *e
  * the files of a folder, but is not what someone wants who names it. */
 int archive_check_remains(struct volume *volume, struct error *err);
 
+/* Each adds the tensors of a located zip to the builder, and leaves out what is none. */
 int npz_read(struct archive *archive, struct error *err);
 /* `pickle` is the member data.pkl. */
 int checkpoint_read(struct archive *archive, const struct zip_member *pickle, struct error *err);

@@ -179,8 +179,7 @@ static int lend_window(struct reading *r, struct loan *out, struct error *err)
     NEW_RAW(copy, r->window.size, err);
     TRY(copy_window(r, &loan, copy, err));
     if (is_sound(r, copy)) {
-        *out = (struct loan){r->wanted.size, copy + skipped, .lender = r->source,
-                             .token = copy};
+        *out = (struct loan){r->wanted.size, copy + skipped, .lender = r->source, .token = copy};
         copy = NULL;
     }
     return 0;

@@ -5,8 +5,8 @@
 
 struct layer {
     struct source source;
-    void *sums;                 /* What it checks against. */
-    void (*free_sums)(void *);  /* NULL in one from `check_alike`, which borrows those and `bare`. */
+    void *sums;                /* What it checks against. */
+    void (*free_sums)(void *); /* NULL in one from `check_alike`, which borrows those and `bare`. */
 };
 
 /* Shares `bare`, and takes on its size and its habits. `sums` is `size` zeroed bytes, whose content

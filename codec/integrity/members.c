@@ -46,8 +46,7 @@ static int check_member(void *context, size_t number, struct error *err)
     if (verdict_reach(&member->verdict, data, test_crc32, &member->crc, err) == 0)
         return 0;
     return fail_within(err, "%.*s (%" PRIu64 " bytes at offset %" PRIu64 " of %s)",
-                       SPAN_FORMAT(member->name), data.size, data.offset,
-                       roster->label);
+                       SPAN_FORMAT(member->name), data.size, data.offset, roster->label);
 }
 
 static int check_range(struct source *source, struct extent range, struct error *err)

@@ -13,6 +13,7 @@ struct page_place {
     uint64_t offset;
 };
 
+/* `data` has matched its checksum. */
 void pages_remember(struct page_place place, struct span data);
 /* Whether the first page is remembered, for now. */
 bool pages_known(struct page_place place);

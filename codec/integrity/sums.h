@@ -27,5 +27,7 @@ struct summer;
 int summer_new(unsigned block_bits, struct bytes *list, struct summer **out, struct error *err);
 void summer_free(struct summer *summer);
 DEFINE_AUTO(summer_free)
+/* Takes the next bytes of a buffer. A lack of memory shows in the list. */
 void summer_add(struct summer *summer, struct span piece);
+/* Sums up its last, short block, and starts the next buffer. */
 void summer_end_buffer(struct summer *summer);

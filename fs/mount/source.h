@@ -24,4 +24,5 @@ struct mount_source {
 int mount_source_open(struct mount_source *source, const struct mount_options *options,
                       const char *mount_point, struct error *err);
 void mount_source_free(struct mount_source *source);
+/* How the tree gets the next version. It borrows the source. */
 struct renewal mount_source_renewal(struct mount_source *source);

@@ -33,6 +33,7 @@ DEFINE_AUTO(lease_close)
 int lease_begin_listing(struct lease *lease, struct error *err);
 void lease_end_listing(struct lease *lease);
 DEFINE_AUTO(lease_end_listing)
+/* As peer_call(), on the lease's own connection. Only between those two. */
 int lease_call(struct lease *lease, exchange *run, void *context, struct error *err);
 
 /* Has the server keep this version for as long as the volume, or any graft of it, lives. */

@@ -10,7 +10,8 @@ struct answer {
     long status;         /* 0 if there was none. */
     struct extent range; /* What the body of a 206 holds. */
     uint64_t total;      /* The size of the whole object, or NOT_SET. */
-    bool ends_unmarked;  /* The body has neither a length nor chunks, so a break looks like its end. */
+    bool ends_unmarked;  /* The body has neither a length nor chunks, so a break looks like its end.
+                          */
 
     /* A fingerprint of the strong ETag, or else of the weak one and the date; or empty. */
     struct short_text validator;
@@ -49,6 +50,7 @@ static inline int fail_changed(struct error *err)
 
 /* The version of an object that a listing gives with this ETag. */
 int version_of_etag(const char *etag, uint64_t size, struct version *out, struct error *err);
+/* Without a date, its time is now. */
 struct version answer_version(const struct answer *answer);
 /* Fails with ESTALE if a success is of another version, and with EAGAIN if it names none. A version
  * without a validator is that of an address whose bytes never change, and goes by its size. */
@@ -58,6 +60,7 @@ bool answer_is_success(const struct answer *answer);
 bool answer_is_redirect(const struct answer *answer);
 /* The same request may well get a better one. */
 bool answer_is_transient(const struct answer *answer);
+/* S3 says that the keys have expired, or no longer exist. */
 bool answer_blames_old_keys(const struct answer *answer);
 /* Makes the error for one that is no success, and returns -1. */
 int answer_fail(const struct answer *answer, struct error *err);

@@ -1,3 +1,4 @@
+/* Running a credential_process. */
 #pragma once
 
 #include "codec/base/bytes.h"

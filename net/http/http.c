@@ -59,7 +59,8 @@ static int accept_first(void *context, const struct answer *answer, struct error
 static int take_first(void *context, struct span piece, struct error *err)
 {
     const struct http *http = context;
-    return http->obstacle || piece.size > 1 ? fail(err, ECANCELED, "only the headers count") : 0;
+    (void)err;
+    return http->obstacle || piece.size > 1 ? ENOUGH : 0;
 }
 
 /* Not with HEAD, for which a presigned URL is not valid. */

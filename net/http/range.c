@@ -33,6 +33,7 @@ static int take_range(void *context, struct span piece, struct error *err)
     struct landing *landing = fetch->landing;
     struct cursor in = {piece, false};
     size_t position = landing->filled;
+    (void)err;
     while (in.rest.size && position < fetch->end) {
         struct room room = landing_room(landing, position);
         size_t size = min_u64(min_u64(room.size, in.rest.size), fetch->end - position);
@@ -41,7 +42,7 @@ static int take_range(void *context, struct span piece, struct error *err)
     }
     if (position > landing->filled)
         landing_advance(landing, position);
-    return in.rest.size ? fail(err, ECANCELED, "the rest was not asked for") : 0;
+    return in.rest.size ? ENOUGH : 0;
 }
 
 /* A server may send less than the range, and is then asked for the rest. */

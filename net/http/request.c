@@ -8,9 +8,9 @@ struct exchange {
     CURL *transfer;
     uint64_t sent;
     bool is_redirected; /* But not by S3, whose listings give the validators as they are. */
-    bool accepted;     /* The body goes to the request's `take`, */
-    struct bytes body; /* or else here. */
-    bool stopped;      /* By us; `reason` says why. */
+    bool accepted;      /* The body goes to the request's `take`, */
+    struct bytes body;  /* or else here. */
+    int outcome;        /* Of the last callback. After -1, `reason` says why. */
     struct error reason;
 };
 
@@ -34,20 +34,21 @@ static int accept_answer(struct exchange *x, struct error *err)
 
 static int take_body(struct exchange *x, struct span piece, struct error *err)
 {
-    if (!x->accepted && is_wanted(x))
-        TRY(accept_answer(x, err));
+    int outcome = !x->accepted && is_wanted(x) ? accept_answer(x, err) : 0;
+    if (outcome)
+        return outcome;
     if (x->accepted)
         return x->request->take(x->request->context, piece, err);
     bytes_put(&x->body, piece);
-    return x->body.size > LONGEST_DOCUMENT ? fail(err, ECANCELED, "enough") : 0;
+    return x->body.size > LONGEST_DOCUMENT ? ENOUGH : 0;
 }
 
 static size_t on_body(char *data, size_t one, size_t size, void *context)
 {
     struct exchange *x = context;
     (void)one;
-    x->stopped = take_body(x, span_at(data, size), &x->reason) != 0;
-    return x->stopped ? 0 : size;
+    x->outcome = take_body(x, span_at(data, size), &x->reason);
+    return x->outcome ? 0 : size;
 }
 
 static size_t on_payload(char *out, size_t one, size_t room, void *context)
@@ -56,9 +57,9 @@ static size_t on_payload(char *out, size_t one, size_t room, void *context)
     const struct payload *payload = x->request->payload;
     size_t size = min_u64(room, payload->size - x->sent);
     (void)one;
-    x->stopped = read_at(payload->fd, out, size, x->sent, &x->reason) != 0;
+    x->outcome = read_at(payload->fd, out, size, x->sent, &x->reason);
     x->sent += size;
-    return x->stopped ? CURL_READFUNC_ABORT : size;
+    return x->outcome ? CURL_READFUNC_ABORT : size;
 }
 
 /* libcurl starts again if a connection that it had kept turns out to be dead. */
@@ -96,11 +97,13 @@ static int run(struct exchange *x, struct channel *channel, uint64_t silence_ms,
     TRY(prepare(x, channel, err));
     int result = channel_run(channel, silence_ms, err);
     if (result == 0 && !x->accepted && is_wanted(x)) /* Its body is empty. */
-        x->stopped = accept_answer(x, &x->reason) != 0;
-    if (x->stopped) {
+        x->outcome = accept_answer(x, &x->reason);
+    if (x->outcome < 0) {
         *err = x->reason;
-        result = err->code == ECANCELED ? 0 : -1;
+        return -1;
     }
+    if (x->outcome == ENOUGH)
+        result = 0;
     if (result != 0 || x->accepted)
         return result;
     document_parse(bytes_span(&x->body), &x->answer->document);

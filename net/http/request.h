@@ -6,6 +6,9 @@
 
 enum { MAX_REDIRECTS = 10 };
 
+/* What a request's callback returns, besides 0 and -1, if it wants no more of the answer. */
+enum { ENOUGH = 1 };
+
 /* A request's body: the start of a file. */
 struct payload {
     int fd;
@@ -21,7 +24,8 @@ struct request {
     bool is_paged;                    /* The answer may link to a next page. */
 
     /* Optional: `accept` sees an answer that is a success, before `take` gets any of its body. If
-     * either fails with ECANCELED the request ends as a success; with EAGAIN, it is retried. */
+     * either returns ENOUGH the request ends as a success; if it fails with EAGAIN, it is retried.
+     */
     int (*accept)(void *context, const struct answer *, struct error *);
     int (*take)(void *context, struct span piece, struct error *);
     void *context;

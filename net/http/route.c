@@ -16,10 +16,11 @@ static void trip_free(struct trip *trip)
     free(trip->url);
 }
 
+/* Only a redirect was wanted. */
 static int decline(void *context, const struct answer *answer, struct error *err)
 {
-    (void)context, (void)answer;
-    return fail(err, ECANCELED, "only a redirect was wanted");
+    (void)context, (void)answer, (void)err;
+    return ENOUGH;
 }
 
 /* Whether a destination's failure means that it is time to start again. Stores differ in the status

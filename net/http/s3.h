@@ -15,6 +15,7 @@ struct s3 {
 int s3_open(const char *location, uint64_t timeout_ms, struct s3 **out, struct error *err);
 void s3_close(struct s3 *s3);
 
+/* The one in which the bucket is sought now. */
 struct short_text s3_region(struct s3 *s3);
 /* Uses this region from now on. Returns false if it is not the name of one. */
 bool s3_set_region(struct s3 *s3, const char *name);

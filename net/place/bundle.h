@@ -32,6 +32,7 @@ int bundle_add(struct bundle *bundle, const struct remote_file *file, struct sou
 
 /* These take such a source. */
 
+/* That of its entry in the cache. */
 struct short_text bundled_identity(const struct source *file);
 /* Where it lies in the cached source. */
 struct slice bundled_slice(const struct source *file);

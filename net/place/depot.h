@@ -1,7 +1,6 @@
 /* A depot is a server that lists its files with their sizes and versions: a Hub repository at one
  * commit, or a prefix in S3. This makes a place of one. The place lists each folder once, when it
- * is first needed, notes the listing for use offline, and opens a file without asking the server.
- */
+ * is first needed, notes the listing for use offline, and opens a file without a request. */
 #pragma once
 
 #include "codec/place/place.h"
@@ -29,6 +28,7 @@ struct depot {
     bool lists_deep;           /* It can fill a deep manifest, and that is worth it. */
 };
 
+/* For one that depot_read() has not taken over. */
 void depot_close(struct depot *depot);
 DEFINE_AUTO(depot_close)
 

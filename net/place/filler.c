@@ -60,8 +60,8 @@ int filler_run(struct filler *filler, struct error *err)
     TRY(cache_folder_open(options, &folder, err));
     if (options->fetch == FETCH_NOW)
         return fetch_now(filler, folder, err);
-    filler->preload = (struct preload){filler, cache_limit(folder), cached_next_missing,
-                                       .walk = walk_place};
+    filler->preload =
+        (struct preload){filler, cache_limit(folder), cached_next_missing, .walk = walk_place};
     return preload_start(&filler->preload, err);
 }
 

@@ -41,6 +41,7 @@ struct manifest_range {
     struct manifest_entry *first, *end;
 };
 
+/* An empty one, for `folder` and, if it is deep, all below that. */
 int manifest_new(struct span folder, bool is_deep, struct manifest **out, struct error *err);
 void manifest_free(struct manifest *manifest);
 DEFINE_AUTO(manifest_free)

@@ -5,6 +5,7 @@
 
 #include "codec/volume/volume.h"
 
+/* Its size is 0 until files are counted in. */
 int summary_new(struct source **out, struct error *err);
 /* Counts a file in. */
 void summary_add(struct source *summary, struct source *file);

@@ -18,6 +18,7 @@ struct catalog_writer {
     struct catalog_folder *folder;
 };
 
+/* What follows lies in this folder, until catalog_leave(). Borrows `folder` and `name` so long. */
 void catalog_enter(struct catalog_writer *w, struct catalog_folder *folder, struct span name);
 /* Writes the folder that was entered last, and those around it, even if they stay empty. */
 void catalog_show(struct catalog_writer *w);
