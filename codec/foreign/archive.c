@@ -129,7 +129,6 @@ const struct file_reader archive_reader = {
     .name = "zip",
     .format = FORMAT_FOREIGN,
     .suffixes = {".npz"},
-    .hints = ".pt .pth .bin .ckpt .tar",
     .yields = true,
     .recognise = is_zip,
     .read = archive_read,

@@ -20,8 +20,6 @@ struct zip {
     uint64_t end;         /* Of the last one's room. */
 };
 
-#define AUTO_ZIP __attribute__((cleanup(zip_free)))
-
 /* Reads the directory. `out` starts zeroed, and needs freeing even after a failure. */
 int zip_read(struct source *file, struct zip *out, struct error *err);
 void zip_free(struct zip *zip);

@@ -10,7 +10,6 @@ struct file_reader {
     const char *name; /* As source.json has it. */
     enum volume_format format;
     const char *suffixes[2]; /* A file that is named so is meant to have this format. */
-    const char *hints;       /* If other kinds of files have its magic: more suffixes, or NULL. */
     bool yields;             /* In a folder of safetensors weights it is only a file. */
     bool is_one_tensor;      /* Which is named for the file. */
     /* Judges by the first RECOGNITION_SIZE bytes, or all of a shorter file. */

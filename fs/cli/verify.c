@@ -46,6 +46,6 @@ int command_verify(struct arguments *arguments, struct error *err)
         report(arguments->subject, notice.text);
     struct totals all = volume_totals(volume, 0, volume->count);
     uint64_t items = all.tensors + all.composites;
-    printf("ok: %" PRIu64 " item%s\n", items, items == 1 ? "" : "s");
+    printf("ok: %" PRIu64 " item%s\n", items, plural(items));
     return 0;
 }

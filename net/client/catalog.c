@@ -286,7 +286,7 @@ static int learn_folders(struct catalog *catalog, const struct volume *volume, s
         uint32_t number = (uint32_t)LIST_COUNT(struct volume *, &catalog->known_list);
         if (find_known(catalog, folder->stamp.version))
             continue;
-        bytes_put(&catalog->known_list, span_at(&folder, sizeof(struct volume *)));
+        LIST_ADD(&catalog->known_list, folder);
         TRY(bytes_check(&catalog->known_list, err));
         TRY(table_add(&catalog->known, folder->stamp.version, number, err));
         TRY(learn_folders(catalog, folder, err));

@@ -145,7 +145,7 @@ static int note_opened(struct depot_place *self, struct manifest_entry *entry, s
         return 0;
     entry->was_opened = true;
     summary_add(self->summary, entry->source);
-    bytes_put(&self->opened, span_at(&entry->source, sizeof(struct source *)));
+    LIST_ADD(&self->opened, entry->source);
     return bytes_check(&self->opened, err);
 }
 
