@@ -78,7 +78,8 @@ def test_a_training_checkpoint(torch, mount):
     optimizer.step()
     plain = {"model": model.state_dict(), "optimizer": optimizer.state_dict(), "epoch": 7}
     others = {"module": model, "sparse": torch.eye(2).to_sparse(), "meta": torch.ones(1).to("meta")}
-    with torch.utils.serialization.config.patch({"save.compute_crc32": False}):
+    config = pytest.importorskip("torch.utils.serialization").config
+    with config.patch({"save.compute_crc32": False}):
         torch.save(plain | others, "a.pt")
     mounted = mount("a.pt", "verify")
     check(mounted, plain)
