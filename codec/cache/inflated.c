@@ -16,13 +16,22 @@ struct inflated {
     char label[];
 };
 
+/* Worth -1. Bad data may have been damaged on its way here, so it is fetched anew the next time. */
+static int fail_to_inflate(const struct inflated *inflated, struct error *err)
+{
+    struct slice stored = inflated->data.stored;
+    if (err->code == EBADMSG)
+        source_forget(stored.source, (struct extent){stored.offset, stored.size});
+    return fail_within(err, "%s", inflated->label);
+}
+
 static int read_small(struct source *source, void *out, size_t size, uint64_t offset,
                       struct error *err)
 {
     const struct inflated *inflated = (struct inflated *)source;
     AUTO_BYTES struct bytes all = {0};
     if (deflated_append(&inflated->data, source->size, &all, err) != 0)
-        return fail_within(err, "%s", inflated->label);
+        return fail_to_inflate(inflated, err);
     memcpy(out, all.data + offset, size);
     return 0;
 }
@@ -51,7 +60,7 @@ static int make_copy(struct inflated *inflated, struct error *err)
         return 0;
     if (copy_open(&setup, (struct producer){produce, NULL, keep_open, inflated, NULL}, &copy,
                   err) != 0)
-        return fail_within(err, "%s", inflated->label);
+        return fail_to_inflate(inflated, err);
     inflated->copy = copy;
     return 0;
 }

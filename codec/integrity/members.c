@@ -34,7 +34,7 @@ static struct touched touched_by(struct source *source, struct extent range)
     size_t end = count_up_to(all, count, sizeof *all, range.offset + range.size - 1);
     if (first && range.offset - all[first - 1].place.offset < all[first - 1].place.size)
         first--;
-    return (struct touched){source, first < end ? all + first : NULL, end - first};
+    return first < end ? (struct touched){source, all + first, end - first} : (struct touched){0};
 }
 
 static int check_member(void *context, size_t number, struct error *err)

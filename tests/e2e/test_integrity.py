@@ -279,12 +279,16 @@ def test_a_bad_download_does_not_stay(way, sound, damaged, web, mount):
     assert (mounted / "w.bin").read_bytes() == W.tobytes()
 
 
-@pytest.mark.parametrize("kind", ["container", "zip", "hub"])
+@pytest.mark.parametrize("kind", ["container", "zip", "deflated", "hub"])
 def test_a_fetch_checks_what_it_keeps(kind, sound, web, hub, mount):
     """So no bad download is found only offline."""
+    np.save(array := streams.BytesIO(), W)
+    with zipfile.ZipFile(deflated := streams.BytesIO(), "w", zipfile.ZIP_DEFLATED, True, 0) as file:
+        file.writestr("w.npy", array.getvalue())
     content = {
         "container": sound,
         "zip": checkpoints.checkpoint({"w": checkpoints.tensor(W)}),
+        "deflated": deflated.getvalue(),
         "hub": wire.safetensors([("w", "U8", [W.size], W.tobytes())]),
     }[kind]
     hub.publish("org/name", {"model.safetensors": content})
