@@ -16,6 +16,7 @@ struct device_reader {
 
 struct device;
 
+/* Mounts a file of `size` bytes, whose reads go to `reader`. Needs CAP_SYS_ADMIN. */
 int device_new(uint64_t size, struct device_reader reader, struct device **out, struct error *err);
 /* Every read fails from then on, also those that were waiting. */
 void device_free(struct device *device);

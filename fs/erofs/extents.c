@@ -7,10 +7,11 @@
 
 enum { MAX_DISKS = 256 };
 
+/* A source as the device of EROFS images. */
 struct disk {
     struct map_entry entry; /* The key is the source's address. */
     struct source *source;
-    struct ward *ward;
+    struct guarded_file *guarded;
     struct images *images;
     bool works;
 };
@@ -27,8 +28,8 @@ static void disk_free(void *pointer)
 {
     struct disk *disk = pointer;
     images_free(disk->images);
-    if (disk->ward)
-        guard_remove(disk->ward);
+    if (disk->guarded)
+        guard_remove(disk->guarded);
     source_unkeep(disk->source);
     free(disk);
 }
@@ -36,8 +37,8 @@ static void disk_free(void *pointer)
 static int set_up(struct extents *extents, struct disk *disk, struct error *err)
 {
     uint8_t start[16]; /* No tensor data. */
-    TRY(guard_add(extents->guard, source_file(disk->source), &disk->ward, err));
-    struct images_setup setup = {ward_device(disk->ward), disk->source->size, -1,
+    TRY(guard_add(extents->guard, source_file(disk->source), &disk->guarded, err));
+    struct images_setup setup = {guard_device(disk->guarded), disk->source->size, -1,
                                  extents->wanted_readahead};
     TRY(images_new(&setup, &disk->images, err));
     TRY(source_read(disk->source, start, sizeof start, 0, err));
@@ -143,7 +144,7 @@ static struct disk *known_disk(struct extents *extents, const struct source *sou
 
 /* If the source has the bytes cached already, copying them is faster than asking the disk again. */
 int extents_open(struct extents *extents, const struct extents_file *file, int *fd,
-                 struct ward **ward, struct error *err)
+                 struct guarded_file **guarded, struct error *err)
 {
     AUTO(close) int backing = -1;
     struct disk *disk = known_disk(extents, file->source);
@@ -158,8 +159,8 @@ int extents_open(struct extents *extents, const struct extents_file *file, int *
     if (!disk || !disk->works)
         return 0;
     TRY(images_open(disk->images, file->key, &plan, file->cached, &backing, err));
-    TRY(ward_enter(disk->ward, file->key, backing, err));
-    *ward = disk->ward;
+    TRY(guard_enter(disk->guarded, file->key, backing, err));
+    *guarded = disk->guarded;
     *fd = take_fd(&backing);
     return 0;
 }

@@ -10,9 +10,11 @@ struct extents;
 /* Fails if extents cannot work for `sample`, unless that is NULL. */
 int extents_new(struct source *sample, uint64_t readahead, struct extents **out, struct error *err);
 void extents_free(struct extents *extents);
+/* Forgets the files with those keys, and drops their cached pages. */
 void extents_forget(struct extents *extents, struct key_filter gone);
 /* Lets go of the sources that nobody else has. */
 void extents_prune(struct extents *extents);
+/* What the kernel reads ahead, which may be less than was asked for. */
 uint64_t extents_readahead(struct extents *extents);
 
 struct extents_file {
@@ -23,6 +25,7 @@ struct extents_file {
 };
 
 /* Opens the backing file, or gives -1 if the content does not lie on pages of a local file. Fails
- * while the source is open for writing. Each file that it gives needs ward_leave() on `*ward`. */
+ * while the source is open for writing. Each file that it gives needs guard_leave() on `*guarded`.
+ */
 int extents_open(struct extents *extents, const struct extents_file *file, int *fd,
-                 struct ward **ward, struct error *err);
+                 struct guarded_file **guarded, struct error *err);

@@ -23,8 +23,10 @@ struct erofs_file {
  * for a header and a few seams, which the image can hold. `out` borrows `pieces`. */
 bool erofs_plan_file(struct regions *pieces, uint64_t device_size, struct erofs_file *out);
 
+/* Writes all but the slots into an empty file. Fails for a device over EROFS_MAX_DEVICE. */
 int erofs_write_skeleton(int image, uint64_t device_size, struct error *err);
 /* The file is not empty. */
 int erofs_write_slot(int image, unsigned slot, const struct erofs_file *file, uint64_t device_size,
                      struct error *err);
+/* Of the slot's file, in the image's root. */
 struct short_text erofs_slot_name(unsigned slot);

@@ -17,22 +17,22 @@
 
 /* A backing file that may be in use. The kernel says when the last reader closes it, but a mapping
  * outlives that; only a lease on it tells. */
-struct loaned {
+struct backing_file {
     struct map_entry entry;
     int fd;
     unsigned users;
-    struct loaned *next_idle;
+    struct backing_file *next_idle;
     bool idle; /* It is in that list. */
 };
 
-struct ward {
+struct guarded_file {
     struct guard *guard;
-    struct ward *next;
+    struct guarded_file *next;
     int file; /* It holds the lease. */
     int device;
     struct stat identity;
     struct map backings; /* The mark and the lease are held while there are any. */
-    struct loaned *idle;
+    struct backing_file *idle;
     bool revoked;
 };
 
@@ -43,7 +43,7 @@ struct guard {
     atomic_bool closing;
 
     pthread_mutex_t mutex;
-    struct ward *wards;
+    struct guarded_file *files;
 };
 
 static int mark(const struct guard *guard, unsigned flags, uint64_t events, int fd)
@@ -52,88 +52,90 @@ static int mark(const struct guard *guard, unsigned flags, uint64_t events, int 
 }
 
 /* Two sources can be one file, which has one mark. */
-static bool is_guarded(const struct guard *guard, const struct stat *file, const struct ward *but)
+static bool is_guarded(const struct guard *guard, const struct stat *file,
+                       const struct guarded_file *but)
 {
-    for (const struct ward *ward = guard->wards; ward; ward = ward->next)
-        if (ward != but && ward->backings.count && !ward->revoked &&
-            ward->identity.st_dev == file->st_dev && ward->identity.st_ino == file->st_ino)
+    for (const struct guarded_file *guarded = guard->files; guarded; guarded = guarded->next)
+        if (guarded != but && guarded->backings.count && !guarded->revoked &&
+            guarded->identity.st_dev == file->st_dev && guarded->identity.st_ino == file->st_ino)
             return true;
     return false;
 }
 
-static void stand_down(const struct ward *ward)
+static void unblock_writers(const struct guarded_file *guarded)
 {
-    if (!is_guarded(ward->guard, &ward->identity, ward))
-        mark(ward->guard, FAN_MARK_REMOVE, FAN_OPEN_PERM, ward->file);
-    file_lease(ward->file, F_UNLCK);
+    if (!is_guarded(guarded->guard, &guarded->identity, guarded))
+        mark(guarded->guard, FAN_MARK_REMOVE, FAN_OPEN_PERM, guarded->file);
+    file_lease(guarded->file, F_UNLCK);
 }
 
 /* In this order: a writer either finds the mark, or keeps us from the lease. */
-static int stand_up(const struct ward *ward, struct error *err)
+static int block_writers(const struct guarded_file *guarded, struct error *err)
 {
-    if (mark(ward->guard, FAN_MARK_ADD, FAN_OPEN_PERM, ward->file) != 0)
+    if (mark(guarded->guard, FAN_MARK_ADD, FAN_OPEN_PERM, guarded->file) != 0)
         return fail_errno(err, "cannot guard the source with fanotify");
-    if (file_lease(ward->file, F_RDLCK) == 0)
+    if (file_lease(guarded->file, F_RDLCK) == 0)
         return 0;
     if (errno == EAGAIN)
         error_set(err, ETXTBSY, "the source is open for writing");
     else
         error_set_errno(err, "cannot take a lease on the source");
-    stand_down(ward);
+    unblock_writers(guarded);
     return -1;
 }
 
 static void backing_free(void *backing)
 {
-    close_at_exit(&((struct loaned *)backing)->fd);
+    close_at_exit(&((struct backing_file *)backing)->fd);
     free(backing);
 }
 
 DEFINE_AUTO(backing_free)
 
-static int add_backing(struct ward *ward, uint64_t key, int fd, struct error *err)
+static int add_backing(struct guarded_file *guarded, uint64_t key, int fd, struct error *err)
 {
-    AUTO(backing_free) struct loaned *backing = NULL;
+    AUTO(backing_free) struct backing_file *backing = NULL;
     NEW(backing, 1, err);
-    *backing = (struct loaned){.entry.key = key, .fd = fcntl(fd, F_DUPFD_CLOEXEC, 0), .users = 1};
+    *backing =
+        (struct backing_file){.entry.key = key, .fd = fcntl(fd, F_DUPFD_CLOEXEC, 0), .users = 1};
     if (backing->fd < 0)
         return fail_errno(err, "cannot keep a backing file open");
-    TRY(map_add(&ward->backings, &backing->entry, err));
-    if (ward->backings.count == 1 && stand_up(ward, err) != 0) {
-        map_remove(&ward->backings, &backing->entry);
+    TRY(map_add(&guarded->backings, &backing->entry, err));
+    if (guarded->backings.count == 1 && block_writers(guarded, err) != 0) {
+        map_remove(&guarded->backings, &backing->entry);
         return -1;
     }
     backing = NULL;
     return 0;
 }
 
-int ward_enter(struct ward *ward, uint64_t key, int backing, struct error *err)
+int guard_enter(struct guarded_file *guarded, uint64_t key, int backing, struct error *err)
 {
-    LOCK(&ward->guard->mutex);
-    struct loaned *known = map_find(&ward->backings, key);
-    if (ward->revoked)
+    LOCK(&guarded->guard->mutex);
+    struct backing_file *known = map_find(&guarded->backings, key);
+    if (guarded->revoked)
         return fail(err, EIO, "the file was truncated while in use");
     if (!known)
-        return add_backing(ward, key, backing, err);
+        return add_backing(guarded, key, backing, err);
     known->users++;
     return 0;
 }
 
-void ward_leave(struct ward *ward, uint64_t key)
+void guard_leave(struct guarded_file *guarded, uint64_t key)
 {
-    LOCK(&ward->guard->mutex);
-    struct loaned *backing = map_find(&ward->backings, key);
+    LOCK(&guarded->guard->mutex);
+    struct backing_file *backing = map_find(&guarded->backings, key);
     if (--backing->users || backing->idle)
         return;
     backing->idle = true;
-    backing->next_idle = ward->idle;
-    ward->idle = backing;
+    backing->next_idle = guarded->idle;
+    guarded->idle = backing;
 }
 
 /* Forgets the backing files that nobody uses any longer. */
-static void forget_unused(struct ward *ward)
+static void forget_unused(struct guarded_file *guarded)
 {
-    for (struct loaned **link = &ward->idle, *backing; (backing = *link);) {
+    for (struct backing_file **link = &guarded->idle, *backing; (backing = *link);) {
         if (!backing->users && file_lease(backing->fd, F_WRLCK) != 0) {
             link = &backing->next_idle;
             continue;
@@ -143,10 +145,10 @@ static void forget_unused(struct ward *ward)
         if (backing->users)
             continue;
         file_lease(backing->fd, F_UNLCK);
-        map_remove(&ward->backings, &backing->entry);
+        map_remove(&guarded->backings, &backing->entry);
         backing_free(backing);
-        if (!ward->backings.count)
-            stand_down(ward);
+        if (!guarded->backings.count)
+            unblock_writers(guarded);
     }
 }
 
@@ -154,14 +156,15 @@ static void forget_unused(struct ward *ward)
 static void review(struct guard *guard)
 {
     LOCK(&guard->mutex);
-    for (struct ward *ward = guard->wards; ward; ward = ward->next) {
-        forget_unused(ward);
-        if (!ward->backings.count || ward->revoked || fcntl(ward->file, F_GETLEASE) == F_RDLCK)
+    for (struct guarded_file *guarded = guard->files; guarded; guarded = guarded->next) {
+        forget_unused(guarded);
+        if (!guarded->backings.count || guarded->revoked ||
+            fcntl(guarded->file, F_GETLEASE) == F_RDLCK)
             continue;
-        ward->revoked = true;
+        guarded->revoked = true;
         mark(guard, FAN_MARK_REMOVE | FAN_MARK_MOUNT | FAN_MARK_IGNORED_MASK, FAN_ACCESS_PERM,
-             ward->device);
-        stand_down(ward);
+             guarded->device);
+        unblock_writers(guarded);
     }
 }
 
@@ -175,7 +178,7 @@ static bool may_open(struct guard *guard, int file)
     return (known && !is_guarded(guard, &status, NULL)) || !file_has_writer(file);
 }
 
-static bool decide(struct guard *guard, const struct fanotify_event_metadata *event)
+static bool is_allowed(struct guard *guard, const struct fanotify_event_metadata *event)
 {
     struct error err;
     if (event->mask & FAN_ACCESS_PERM)
@@ -193,7 +196,7 @@ static bool respond(const struct guard *guard, int fd, unsigned response)
     return write(guard->group, &answer, sizeof answer) > 0;
 }
 
-static void *keep_guard(void *argument)
+static void *answer_events(void *argument)
 {
     struct guard *guard = argument;
     while (!guard->closing) {
@@ -202,7 +205,7 @@ static void *keep_guard(void *argument)
         review(guard);
         if (read(guard->group, &event, sizeof event) <= 0 || event.fd < 0)
             continue;
-        if (!respond(guard, event.fd, decide(guard, &event) ? FAN_ALLOW : DENY_AS_BUSY))
+        if (!respond(guard, event.fd, is_allowed(guard, &event) ? FAN_ALLOW : DENY_AS_BUSY))
             respond(guard, event.fd, FAN_DENY);
         close(event.fd);
     }
@@ -211,67 +214,69 @@ static void *keep_guard(void *argument)
 
 /* The device is the file in a mount of its own. Reads through that would ask us first, but for a
  * second mark, which has them ignored until we take it away. */
-static int open_device(struct ward *ward, struct error *err)
+static int open_device(struct guarded_file *guarded, struct error *err)
 {
-    const struct guard *guard = ward->guard;
+    const struct guard *guard = guarded->guard;
     unsigned ignore = FAN_MARK_IGNORED_MASK | FAN_MARK_IGNORED_SURV_MODIFY;
-    ward->device = open_tree(ward->file, "", AT_EMPTY_PATH | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-    if (ward->device < 0 ||
-        mark(guard, FAN_MARK_ADD | FAN_MARK_MOUNT | ignore, FAN_ACCESS_PERM, ward->device) != 0 ||
-        mark(guard, FAN_MARK_ADD | FAN_MARK_MOUNT, FAN_ACCESS_PERM, ward->device) != 0)
+    guarded->device =
+        open_tree(guarded->file, "", AT_EMPTY_PATH | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    if (guarded->device < 0 ||
+        mark(guard, FAN_MARK_ADD | FAN_MARK_MOUNT | ignore, FAN_ACCESS_PERM, guarded->device) !=
+            0 ||
+        mark(guard, FAN_MARK_ADD | FAN_MARK_MOUNT, FAN_ACCESS_PERM, guarded->device) != 0)
         return fail_errno(err, "cannot guard the source with fanotify");
     return 0;
 }
 
-static void ward_free(struct ward *ward)
+static void guarded_free(struct guarded_file *guarded)
 {
-    map_free(&ward->backings, backing_free);
-    close_at_exit(&ward->device);
-    close_at_exit(&ward->file);
-    free(ward);
+    map_free(&guarded->backings, backing_free);
+    close_at_exit(&guarded->device);
+    close_at_exit(&guarded->file);
+    free(guarded);
 }
 
-DEFINE_AUTO(ward_free)
+DEFINE_AUTO(guarded_free)
 
 /* The file is opened without the lock, since that may have to be answered by our own thread. */
-int guard_add(struct guard *guard, int file, struct ward **out, struct error *err)
+int guard_add(struct guard *guard, int file, struct guarded_file **out, struct error *err)
 {
-    AUTO(ward_free) struct ward *ward = NULL;
-    NEW(ward, 1, err);
-    *ward = (struct ward){guard, .file = open(path_of_fd(file).text, O_RDONLY | O_CLOEXEC),
-                          .device = -1};
-    if (ward->file < 0 || fstat(ward->file, &ward->identity) != 0)
+    AUTO(guarded_free) struct guarded_file *guarded = NULL;
+    NEW(guarded, 1, err);
+    *guarded = (struct guarded_file){
+        guard, .file = open(path_of_fd(file).text, O_RDONLY | O_CLOEXEC), .device = -1};
+    if (guarded->file < 0 || fstat(guarded->file, &guarded->identity) != 0)
         return fail_errno(err, "cannot guard the source with fanotify");
-    TRY(open_device(ward, err));
+    TRY(open_device(guarded, err));
     LOCK(&guard->mutex);
     /* A writer may be gone by the time that a file is opened. Any other obstacle stays. */
-    if (stand_up(ward, err) != 0 && err->code != ETXTBSY)
+    if (block_writers(guarded, err) != 0 && err->code != ETXTBSY)
         return -1;
-    stand_down(ward);
-    ward->next = guard->wards;
-    *out = guard->wards = TAKE(ward);
+    unblock_writers(guarded);
+    guarded->next = guard->files;
+    *out = guard->files = TAKE(guarded);
     return 0;
 }
 
-static void dismiss(struct ward *ward)
+static void take_off_list(struct guarded_file *guarded)
 {
-    LOCK(&ward->guard->mutex);
-    struct ward **link = &ward->guard->wards;
-    while (*link != ward)
+    LOCK(&guarded->guard->mutex);
+    struct guarded_file **link = &guarded->guard->files;
+    while (*link != guarded)
         link = &(*link)->next;
-    stand_down(ward);
-    *link = ward->next;
+    unblock_writers(guarded);
+    *link = guarded->next;
 }
 
-void guard_remove(struct ward *ward)
+void guard_remove(struct guarded_file *guarded)
 {
-    dismiss(ward);
-    ward_free(ward);
+    take_off_list(guarded);
+    guarded_free(guarded);
 }
 
-int ward_device(const struct ward *ward)
+int guard_device(const struct guarded_file *guarded)
 {
-    return ward->device;
+    return guarded->device;
 }
 
 DEFINE_AUTO(guard_free)
@@ -285,7 +290,7 @@ int guard_new(struct guard **out, struct error *err)
         fanotify_init(FAN_CLASS_PRE_CONTENT | FAN_CLOEXEC | FAN_NONBLOCK, O_RDONLY | O_CLOEXEC);
     if (guard->group < 0)
         return fail_errno(err, "cannot guard the source with fanotify");
-    TRY(thread_start(&guard->thread, keep_guard, guard, err));
+    TRY(thread_start(&guard->thread, answer_events, guard, err));
     guard->started = true;
     *out = TAKE(guard);
     return 0;
@@ -299,9 +304,9 @@ void guard_free(struct guard *guard)
     if (guard->started)
         pthread_join(guard->thread, NULL);
     close_at_exit(&guard->group);
-    for (struct ward *ward = guard->wards, *next; ward; ward = next) {
-        next = ward->next;
-        ward_free(ward);
+    for (struct guarded_file *guarded = guard->files, *next; guarded; guarded = next) {
+        next = guarded->next;
+        guarded_free(guarded);
     }
     free(guard);
 }

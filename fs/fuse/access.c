@@ -1,6 +1,6 @@
 #include "fs/fuse/access.h"
 
-#include "fs/fuse/way.h"
+#include "fs/fuse/ancestors.h"
 
 #define FRESH_MS 100
 #define SETTLED_MS (2000 * ACCESS_SECONDS) /* By then the kernel has asked again. */
@@ -11,12 +11,13 @@ struct grant {
     mode_t mode; /* Read bits only. */
 };
 
-struct gate {
+/* The grant that a volume's origins gave when they were last checked. */
+struct volume_grant {
     struct map_entry entry; /* The key is the volume's address. */
     struct volume *volume;
     struct grant grant;
     uint64_t checked_at, changed_at;
-    struct way *ways[]; /* One for each origin. */
+    struct ancestor *folders[]; /* The one that holds each origin. */
 };
 
 struct access {
@@ -24,8 +25,8 @@ struct access {
     bool can_change;
     struct grant fixed; /* Unless it can. */
     pthread_mutex_t mutex;
-    struct ways ways;
-    struct map gates;
+    struct ancestors ancestors;
+    struct map by_volume;
 };
 
 static struct grant private_grant(void)
@@ -45,7 +46,8 @@ static mode_t as_seen_by(const struct grant *grant, const struct stat *file, mod
 }
 
 /* The first origin names the owner and the group. */
-static struct grant grant_of(struct access *access, const struct volume *volume, struct gate *gate)
+static struct grant grant_of(struct access *access, const struct volume *volume,
+                             struct volume_grant *known)
 {
     struct grant grant = {.mode = 0444};
     const int *origins = LIST_ITEMS(int, &volume->origins);
@@ -55,9 +57,9 @@ static struct grant grant_of(struct access *access, const struct volume *volume,
             return private_grant();
         if (!i)
             grant = (struct grant){file.st_uid, file.st_gid, 0444};
-        grant.mode &=
-            as_seen_by(&grant, &file,
-                       file.st_mode & ways_admit(&access->ways, origins[i], &file, &gate->ways[i]));
+        grant.mode &= as_seen_by(&grant, &file,
+                                 file.st_mode & ancestors_admit(&access->ancestors, origins[i],
+                                                                &file, &known->folders[i]));
     }
     if (geteuid() != 0 || !(grant.mode & 0400))
         grant.uid = geteuid();
@@ -76,29 +78,36 @@ static struct grant with_rules(const struct access_rules *rules, struct grant gr
     return grant;
 }
 
-/* Gives its gate, checked no more than `age` ago; or NULL. Called with the lock held. */
-static const struct gate *gate_of(struct access *access, struct volume *volume, uint64_t age)
+/* Gives NULL if memory has run out. */
+static struct volume_grant *add_volume(struct access *access, struct volume *volume)
 {
-    struct gate *gate = volume ? map_find(&access->gates, (uintptr_t)volume) : NULL;
+    size_t folders = LIST_COUNT(int, &volume->origins) * sizeof(struct ancestor *);
+    AUTO(free) struct volume_grant *known = allocate_zeroed(1, sizeof *known + folders);
     struct error ignored;
-    if (volume && !gate) {
-        gate = allocate_zeroed(1, sizeof *gate +
-                                      LIST_COUNT(int, &volume->origins) * sizeof(struct way *));
-        if (gate)
-            gate->entry.key = (uintptr_t)volume;
-        if (gate && map_add(&access->gates, &gate->entry, &ignored) != 0)
-            free(TAKE(gate));
-        if (gate)
-            gate->volume = volume_share(volume);
-    }
-    if (!gate || (gate->checked_at && clock_ms() < gate->checked_at + age))
-        return gate;
-    struct grant grant = with_rules(&access->rules, grant_of(access, volume, gate));
-    if (gate->checked_at && memcmp(&grant, &gate->grant, sizeof grant) != 0)
-        gate->changed_at = clock_ms();
-    gate->checked_at = clock_ms();
-    gate->grant = grant;
-    return gate;
+    if (!known)
+        return NULL;
+    known->entry.key = (uintptr_t)volume;
+    if (map_add(&access->by_volume, &known->entry, &ignored) != 0)
+        return NULL;
+    known->volume = volume_share(volume);
+    return TAKE(known);
+}
+
+/* Gives the volume's record, checked no more than `age` ago; or NULL. Called with the lock held. */
+static const struct volume_grant *check_volume(struct access *access, struct volume *volume,
+                                               uint64_t age)
+{
+    struct volume_grant *known = volume ? map_find(&access->by_volume, (uintptr_t)volume) : NULL;
+    if (volume && !known)
+        known = add_volume(access, volume);
+    if (!known || (known->checked_at && clock_ms() < known->checked_at + age))
+        return known;
+    struct grant grant = with_rules(&access->rules, grant_of(access, volume, known));
+    if (known->checked_at && memcmp(&grant, &known->grant, sizeof grant) != 0)
+        known->changed_at = clock_ms();
+    known->checked_at = clock_ms();
+    known->grant = grant;
+    return known;
 }
 
 /* A server or an unnamed pipe has no mode to go by, so there allow_other is taken at its word. */
@@ -113,49 +122,49 @@ int access_new(const struct access_rules *rules, struct volume *root, const stru
         fixed = (struct grant){fixed.uid, source->st_gid, 0400 | (source->st_mode & 0444)};
     NEW(access, 1, err);
     *access = (struct access){*rules, root->origins.size > 0, with_rules(rules, fixed),
-                              .ways.mount_point = mount_point};
+                              .ancestors.mount_point = mount_point};
     pthread_mutex_init(&access->mutex, NULL);
-    if (access->can_change && !gate_of(access, root, 0))
+    if (access->can_change && !check_volume(access, root, 0))
         return fail_memory(err);
-    access->ways.mounted = true;
+    access->ancestors.mounted = true;
     *out = TAKE(access);
     return 0;
 }
 
-static void gate_free(void *record)
+static void volume_grant_free(void *record)
 {
-    struct gate *gate = record;
-    for (size_t i = 0; i < LIST_COUNT(int, &gate->volume->origins); i++)
-        way_leave(gate->ways[i]);
-    volume_close(gate->volume);
-    free(gate);
+    struct volume_grant *known = record;
+    for (size_t i = 0; i < LIST_COUNT(int, &known->volume->origins); i++)
+        ancestor_release(known->folders[i]);
+    volume_close(known->volume);
+    free(known);
 }
 
-static bool free_if_abandoned(void *gate, void *any)
+static bool free_if_abandoned(void *known, void *any)
 {
-    if (((struct gate *)gate)->volume->owners > 1)
+    if (((struct volume_grant *)known)->volume->owners > 1)
         return false;
-    gate_free(gate);
+    volume_grant_free(known);
     return *(bool *)any = true;
 }
 
-/* A directory that goes may leave its sources with only their gates. */
+/* A directory that goes may leave its sources with only their records here. */
 void access_prune(struct access *access)
 {
     LOCK(&access->mutex);
     for (bool any = true; any;) {
         any = false;
-        map_sweep(&access->gates, free_if_abandoned, &any);
+        map_sweep(&access->by_volume, free_if_abandoned, &any);
     }
-    ways_prune(&access->ways);
+    ancestors_prune(&access->ancestors);
 }
 
 void access_free(struct access *access)
 {
     if (!access)
         return;
-    map_free(&access->gates, gate_free);
-    ways_free(&access->ways);
+    map_free(&access->by_volume, volume_grant_free);
+    ancestors_free(&access->ancestors);
     free(access);
 }
 
@@ -169,8 +178,8 @@ void access_apply(struct access *access, struct volume *volume, struct stat *sta
     struct grant grant = access->fixed;
     if (access->can_change) {
         LOCK(&access->mutex);
-        const struct gate *gate = gate_of(access, volume, FRESH_MS);
-        grant = gate ? gate->grant : with_rules(&access->rules, private_grant());
+        const struct volume_grant *known = check_volume(access, volume, FRESH_MS);
+        grant = known ? known->grant : with_rules(&access->rules, private_grant());
     }
     status->st_uid = grant.uid;
     status->st_gid = grant.gid;
@@ -183,11 +192,11 @@ bool access_admits(struct access *access, struct volume *volume, uid_t uid, gid_
     if (!access->can_change || uid == geteuid() || uid == 0)
         return true;
     LOCK(&access->mutex);
-    const struct gate *gate = gate_of(access, volume, 0);
-    if (!gate)
+    const struct volume_grant *known = check_volume(access, volume, 0);
+    if (!known)
         return false;
-    if (!gate->changed_at || clock_ms() >= gate->changed_at + SETTLED_MS)
+    if (!known->changed_at || clock_ms() >= known->changed_at + SETTLED_MS)
         return true;
-    mode_t needed = uid == gate->grant.uid ? 0400 : gid == gate->grant.gid ? 0040 : 0044;
-    return (gate->grant.mode & needed) == needed;
+    mode_t needed = uid == known->grant.uid ? 0400 : gid == known->grant.gid ? 0040 : 0044;
+    return (known->grant.mode & needed) == needed;
 }

@@ -26,6 +26,7 @@ DEFINE_AUTO(access_free)
 /* Lets go of the volumes that nobody else has. */
 void access_prune(struct access *access);
 
+/* Whether owners and modes follow the origins, so that the kernel must ask for them again. */
 bool access_can_change(const struct access *access);
 /* Adds the owner and the permissions to the attributes of a file or folder of a volume. One that
  * could not be opened is NULL, and for the daemon's user alone. */

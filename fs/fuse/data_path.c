@@ -187,6 +187,21 @@ int data_paths_confirm(struct data_paths *paths, struct error *err)
     return 0;
 }
 
+int data_paths_forget(struct data_paths *paths, struct key_filter gone, struct error *err)
+{
+    if (paths->extents)
+        extents_forget(paths->extents, gone);
+    return paths->relay ? relay_forget(paths->relay, gone, err) : 0;
+}
+
+void data_paths_prune(struct data_paths *paths)
+{
+    if (paths->extents)
+        extents_prune(paths->extents);
+    if (paths->direct)
+        direct_prune(paths->direct);
+}
+
 void data_paths_free(struct data_paths *paths)
 {
     free_erofs(paths);

@@ -18,6 +18,7 @@ enum data_path {
     PATH_COUNT,
 };
 
+/* As `io=` and status.json have it. */
 const char *data_path_name(enum data_path path);
 
 struct path_options {
@@ -46,22 +47,25 @@ int data_paths_probe(struct data_paths *paths, const struct volume *volume,
 /* After INIT, when passthrough can be tried. */
 int data_paths_confirm(struct data_paths *paths, struct error *err);
 void data_paths_free(struct data_paths *paths);
+/* Adds the best path, the reason for it, the readahead and the opens to status.json. */
 int data_paths_describe(struct data_paths *paths, json_t *status, struct error *err);
 
 struct route {
     enum data_path path;
-    int backing_id;    /* 0 unless the kernel serves the file. */
-    struct ward *ward; /* For extents. */
-    bool uncached;     /* Each read(2) comes to us. */
+    int backing_id;               /* 0 unless the kernel serves the file. */
+    struct guarded_file *guarded; /* For extents. */
+    bool uncached;                /* Each read(2) comes to us. */
 };
 
 /* Always gives a route that works; with `through_us`, one without passthrough. A failure only tells
  * why it is not a better one. May take over the content, as relay_open() does. */
 int data_paths_choose(struct data_paths *paths, uint64_t inode, struct content *content,
                       bool through_us, struct route *route, struct error *err);
+/* Ends a route, when the last opener has closed its file. */
 void data_paths_release(struct data_paths *paths, uint64_t inode, const struct route *route);
-/* Forgets the inodes that are gone; and then the sources that nobody else has. */
+/* Forgets the inodes that are gone. */
 int data_paths_forget(struct data_paths *paths, struct key_filter gone, struct error *err);
+/* Lets go of the sources that nobody else has. */
 void data_paths_prune(struct data_paths *paths);
 /* The same bytes past the page cache or, if they cannot be had so, `source` itself. */
 struct source *data_paths_bypass(const struct data_paths *paths, struct source *source);

@@ -91,14 +91,12 @@ int describe_entry(struct filesystem *fs, uint64_t inode, struct fuse_entry_para
     return 0;
 }
 
-/* Readers get few codes, each with one meaning. ENOENT in particular would end a listing quietly.
- */
+/* Each code has one meaning for readers. ENOENT in particular would end a listing quietly. */
 void reply_error(fuse_req_t request, const struct error *err)
 {
     struct filesystem *fs = filesystem_of(request);
-    bool interrupted = err->code == EINTR && !fuse_session_exited(fs->paths.passthrough.session);
-    if (err->code != EINTR)
-        journal_add(&fs->journal, err);
+    bool interrupted = err->code == EINTR && !fuse_session_exited(filesystem_session(fs));
+    journal_add(&fs->journal, err);
     fuse_reply_err(request,
                    interrupted || err->code == ENOMEM || err->code == ESTALE ? err->code : EIO);
 }

@@ -50,6 +50,13 @@ static inline struct filesystem *filesystem_of(fuse_req_t request)
     return fuse_req_userdata(request);
 }
 
+static inline struct fuse_session *filesystem_session(const struct filesystem *fs)
+{
+    return fs->paths.passthrough.session;
+}
+
+/* Notes the error in the journal, and answers with EINTR, ENOMEM, ESTALE or EIO. */
+void reply_error(fuse_req_t request, const struct error *err);
 /* A link or a path may lead into our own mount, where we would wait for ourselves. Replies
  * with an error if the request is the daemon's, and returns whether it did. */
 bool refuse_own_request(fuse_req_t request);
@@ -82,11 +89,10 @@ struct attention {
 #define ATTEND_IN(session, request)                                                                \
     __attribute__((cleanup(attention_end))) struct attention attention;                            \
     attention_begin(&attention, session, request)
-#define ATTEND(request) ATTEND_IN(filesystem_of(request)->paths.passthrough.session, request)
+#define ATTEND(request) ATTEND_IN(filesystem_session(filesystem_of(request)), request)
 
 void attention_begin(struct attention *attention, struct fuse_session *session, fuse_req_t request);
 void attention_end(struct attention *attention);
-void reply_error(fuse_req_t request, const struct error *err);
 
 /* All who have a file open share one of these, since the kernel lets an inode have one backing
  * file, or else none, at a time. A file that changes is the exception: each opener has a snapshot.

@@ -26,7 +26,7 @@ static bool note(struct journal *journal, const struct error *error)
 
 void journal_add(struct journal *journal, const struct error *error)
 {
-    if (note(journal, error))
+    if (error->code != EINTR && note(journal, error))
         service_log(LOG_ERR, "%s: %s", journal->label, error->text);
 }
 

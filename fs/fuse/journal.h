@@ -5,6 +5,7 @@
 
 enum { JOURNAL_LENGTH = 16 };
 
+/* Zero it, set the label and initialise the mutex. */
 struct journal {
     const char *label; /* Of the mount. */
     pthread_mutex_t mutex;
@@ -16,5 +17,7 @@ struct journal {
     } latest[JOURNAL_LENGTH];
 };
 
+/* Safe between threads. Passes over EINTR: work that was no longer wanted has not failed. */
 void journal_add(struct journal *journal, const struct error *error);
+/* Adds `errors` to status.json, oldest first. */
 int journal_describe(struct journal *journal, json_t *status, struct error *err);

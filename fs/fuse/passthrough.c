@@ -65,8 +65,16 @@ int passthrough_reply_open(fuse_req_t request, struct fuse_file_info *info, int 
 
 enum { PASSTHROUGH_MINOR = 40, OPEN_NOFLUSH = 1 << 5, OPEN_PASSTHROUGH = 1 << 7 };
 
-/* The reply to INIT, as 32-bit words. */
-enum { WORD_MINOR = 1, WORD_FLAGS = 3, WORD_FLAGS2 = 8, WORD_STACK_DEPTH = 9, INIT_WORDS = 16 };
+struct init_reply {
+    uint32_t major, minor, max_readahead, flags;
+    uint16_t max_background, congestion_threshold;
+    uint32_t max_write, time_granularity;
+    uint16_t max_pages, map_alignment;
+    uint32_t flags2, max_stack_depth, unused[6];
+};
+
+_Static_assert(sizeof(struct init_reply) == 64, "this is the kernel's fuse_init_out");
+
 enum { FLAG_HAS_FLAGS2 = 1 << 30, FLAG2_MAP_UNCACHED = 1 << 4, FLAG2_PASSTHROUGH = 1 << 5 };
 
 static ssize_t write_reply(int fd, struct iovec *parts, int count, void *user_data)
@@ -74,13 +82,13 @@ static ssize_t write_reply(int fd, struct iovec *parts, int count, void *user_da
     struct passthrough *passthrough = user_data;
     if (passthrough->amend_reply) {
         passthrough->amend_reply = false;
-        if (count == 2 && parts[1].iov_len == INIT_WORDS * sizeof(uint32_t)) {
-            uint32_t *words = parts[1].iov_base;
-            words[WORD_MINOR] = PASSTHROUGH_MINOR;
-            words[WORD_FLAGS] |= FLAG_HAS_FLAGS2;
-            words[WORD_FLAGS2] |= (passthrough->wanted ? FLAG2_PASSTHROUGH : 0U) |
-                                  (passthrough->maps_uncached ? FLAG2_MAP_UNCACHED : 0U);
-            words[WORD_STACK_DEPTH] = STACK_DEPTH;
+        if (count == 2 && parts[1].iov_len == sizeof(struct init_reply)) {
+            struct init_reply *reply = parts[1].iov_base;
+            reply->minor = PASSTHROUGH_MINOR;
+            reply->flags |= FLAG_HAS_FLAGS2;
+            reply->flags2 |= (passthrough->wanted ? FLAG2_PASSTHROUGH : 0U) |
+                             (passthrough->maps_uncached ? FLAG2_MAP_UNCACHED : 0U);
+            reply->max_stack_depth = STACK_DEPTH;
         }
     }
     return writev(fd, parts, count);

@@ -23,5 +23,7 @@ void passthrough_negotiate(struct passthrough *passthrough, struct fuse_conn_inf
 
 /* The kernel keeps its own reference to the file. */
 int passthrough_register(const struct passthrough *passthrough, int fd, int *id, struct error *err);
+/* Files that are open with this id go on working. */
 void passthrough_unregister(const struct passthrough *passthrough, int id);
+/* As fuse_reply_open(), with the backing file that was registered as `id`. */
 int passthrough_reply_open(fuse_req_t request, struct fuse_file_info *info, int id);

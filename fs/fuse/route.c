@@ -42,11 +42,15 @@ static void survey(const struct data_paths *paths, struct candidate *file)
 /* Judges by a sample at its start. Where the kernel will not tell, the answer is no. */
 static bool is_cached(const struct region *range)
 {
-    uint64_t sample[2] = {range->offset, min_u64(range->size, 256 * MIB)};
-    uint64_t counts[5] = {0};
+    struct {
+        uint64_t offset, size;
+    } sample = {range->offset, min_u64(range->size, 256 * MIB)};
+    struct {
+        uint64_t cached, dirty, writeback, evicted, recently_evicted;
+    } pages = {0};
     int fd = source_file(range->source);
-    return fd >= 0 && syscall(SYS_CACHESTAT, fd, sample, counts, 0) == 0 &&
-           counts[0] * (uint64_t)getpagesize() >= sample[1] - sample[1] / 8;
+    return fd >= 0 && syscall(SYS_CACHESTAT, fd, &sample, &pages, 0) == 0 &&
+           pages.cached * (uint64_t)getpagesize() >= sample.size - sample.size / 8;
 }
 
 static int hand_over(struct data_paths *paths, int backing, enum data_path path,
@@ -66,10 +70,10 @@ static int try_extents(struct data_paths *paths, const struct candidate *file, s
     int fd;
     struct extents_file wanted = {file->inode, file->content->regions, file->range->source,
                                   file->cached};
-    TRY(extents_open(paths->extents, &wanted, &fd, &route->ward, err));
+    TRY(extents_open(paths->extents, &wanted, &fd, &route->guarded, err));
     if (fd < 0 || hand_over(paths, fd, PATH_EXTENTS, route, err) == 0)
         return 0;
-    ward_leave(route->ward, file->inode);
+    guard_leave(route->guarded, file->inode);
     return -1;
 }
 
@@ -133,20 +137,5 @@ void data_paths_release(struct data_paths *paths, uint64_t inode, const struct r
     if (route->backing_id)
         passthrough_unregister(&paths->passthrough, route->backing_id);
     if (route->path == PATH_EXTENTS)
-        ward_leave(route->ward, inode);
-}
-
-int data_paths_forget(struct data_paths *paths, struct key_filter gone, struct error *err)
-{
-    if (paths->extents)
-        extents_forget(paths->extents, gone);
-    return paths->relay ? relay_forget(paths->relay, gone, err) : 0;
-}
-
-void data_paths_prune(struct data_paths *paths)
-{
-    if (paths->extents)
-        extents_prune(paths->extents);
-    if (paths->direct)
-        direct_prune(paths->direct);
+        guard_leave(route->guarded, inode);
 }

@@ -26,6 +26,7 @@ static inline uint64_t inode_of_node(fuse_ino_t node)
     return node & ~TWIN_NODE;
 }
 
+/* Has the thread's next lookups of this inode find the twin, until the offer is withdrawn. */
 void twins_offer(struct twins *twins, pid_t thread, fuse_ino_t node);
 /* Returns whether there was an offer. */
 bool twins_withdraw(struct twins *twins, pid_t thread, fuse_ino_t node);

@@ -1,5 +1,6 @@
 #include "fs/fuse/upkeep.h"
 
+#include <linux/fuse.h>
 #include <poll.h>
 
 #include "codec/base/io.h"
@@ -10,14 +11,9 @@
 #define INTERVAL_MS 250
 #define WINDOW_INTERVAL_MS 50 /* What a producer writes meanwhile may exceed `keep`. */
 
-static struct fuse_session *session_of(void *fs)
-{
-    return ((struct filesystem *)fs)->paths.passthrough.session;
-}
-
 static bool expire(void *fs, uint64_t inode)
 {
-    return fuse_lowlevel_notify_inval_inode(session_of(fs), inode, -1, 0) == 0;
+    return fuse_lowlevel_notify_inval_inode(filesystem_session(fs), inode, -1, 0) == 0;
 }
 
 static void drop_name(void *context, uint64_t folder, const char *name)
@@ -25,7 +21,7 @@ static void drop_name(void *context, uint64_t folder, const char *name)
     struct upkeep *upkeep = &((struct filesystem *)context)->upkeep;
     upkeep->is_notifying = true;
     if (!upkeep->chore.stopping)
-        fuse_lowlevel_notify_inval_entry(session_of(context), folder, name, strlen(name));
+        fuse_lowlevel_notify_inval_entry(filesystem_session(context), folder, name, strlen(name));
     upkeep->is_notifying = false;
 }
 
@@ -60,13 +56,13 @@ static void refresh(struct filesystem *fs, const struct tree_cache *cache, uint6
 {
     struct upkeep *upkeep = &fs->upkeep;
     struct volume *volume;
-    struct error outcome;
+    struct error outcome = {0};
     uint64_t start = clock_ms();
     if (upkeep->renewal.look(upkeep->renewal.context, asked == upkeep->done, &volume, &outcome) ==
             0 &&
         tree_replace(fs->tree, volume, cache, &outcome) == 0)
         outcome.code = 0;
-    else if (outcome.code != EINTR)
+    else
         journal_add(&fs->journal, &outcome);
     answer(upkeep, asked, &outcome);
     upkeep->look_at = clock_ms() + min_u64(max_u64(INTERVAL_MS, 2 * (clock_ms() - start)), 1000);
@@ -81,7 +77,7 @@ static uint64_t keep_up(void *context)
     uint64_t asked = count_asked(upkeep);
     if (asked != upkeep->done || (upkeep->follows && clock_ms() >= upkeep->look_at))
         refresh(fs, &cache, asked);
-    if (tree_tidy(fs->tree, &cache, &err) != 0 && err.code != EINTR)
+    if (tree_tidy(fs->tree, &cache, &err) != 0)
         journal_add(&fs->journal, &err);
     access_prune(fs->access);
     data_paths_prune(&fs->paths);
@@ -116,30 +112,22 @@ int upkeep_refresh(struct upkeep *upkeep, struct error *err)
     return err->code ? -1 : 0;
 }
 
-/* libfuse answers nothing once its session has ended. A request starts with its size and its type,
- * and a reply with its size and its error; both go on with the same number. */
-static void refuse_request(int connection, uint8_t *buffer, size_t size)
+/* libfuse answers nothing once its session has ended. */
+static void refuse_request(int connection, struct fuse_in_header *request, size_t room)
 {
-    struct {
-        uint32_t size;
-        int32_t error;
-        uint64_t number;
-    } reply;
     if (poll(&(struct pollfd){.fd = connection, .events = POLLIN}, 1, 1) <= 0 ||
-        read(connection, buffer, size) < (ssize_t)sizeof reply)
+        read(connection, request, room) < (ssize_t)sizeof *request)
         return;
-    memcpy(&reply, buffer, sizeof reply);
-    reply.size = sizeof reply;
-    reply.error = -ENOTCONN;
+    struct fuse_out_header reply = {sizeof reply, -ENOTCONN, request->unique};
     write_all(connection, span_at(&reply, sizeof reply), &(struct error){0});
 }
 
 /* Dropping a name waits for the lookups in its folder, and nobody else is left to answer those. */
 void upkeep_stop(struct filesystem *fs)
 {
-    AUTO(free) uint8_t *buffer = allocate_raw(2, LARGEST_READ);
+    AUTO(free) void *buffer = allocate_raw(2, LARGEST_READ);
     fs->upkeep.chore.stopping = true;
     while (buffer && fs->upkeep.is_notifying)
-        refuse_request(fuse_session_fd(session_of(fs)), buffer, 2 * LARGEST_READ);
+        refuse_request(fuse_session_fd(filesystem_session(fs)), buffer, 2 * LARGEST_READ);
     chore_stop(&fs->upkeep.chore);
 }

@@ -32,6 +32,7 @@ struct upkeep {
 
 struct filesystem;
 
+/* Sets up `fs->upkeep`, and starts nothing. */
 void upkeep_init(struct filesystem *fs, struct renewal renewal, const struct volume *root);
 /* Once the mount answers. */
 int upkeep_start(struct upkeep *upkeep, struct error *err);

@@ -10,6 +10,7 @@ struct mount_point {
 
 /* `mounted` tells whether the failure is that one of our mounts is there, alive. */
 int mount_point_check(const char *given, struct mount_point *out, bool *mounted, struct error *err);
+/* Fails unless /dev/fuse can be opened. */
 int fuse_device_check(struct error *err);
 /* Has the daemon of the mount that is there look at its source again. */
 int mount_point_refresh(const struct mount_point *point, struct error *err);

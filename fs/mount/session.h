@@ -1,3 +1,4 @@
+/* The life of a mount's FUSE session. */
 #pragma once
 
 #include "fs/fuse/filesystem.h"

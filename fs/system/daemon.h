@@ -17,5 +17,7 @@ int daemon_fork(struct daemon *daemon, struct error *err);
 /* Closes what the caller left open, but for `kept` and standard error, so that nobody waits on it.
  * In the foreground that is only standard input. */
 void daemon_close_inherited(struct daemon *daemon, int kept);
+/* Leaves the working directory and tells systemd. In the background, also leaves the terminal and
+ * lets the parent exit. */
 void daemon_ready(struct daemon *daemon);
 void daemon_free(struct daemon *daemon);

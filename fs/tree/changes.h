@@ -20,4 +20,5 @@ int tree_replace(struct tree *tree, struct volume *volume, const struct tree_cac
                  struct error *err);
 /* Has the cache let go of what has left the tree, and frees that once nobody holds it. */
 int tree_tidy(struct tree *tree, const struct tree_cache *cache, struct error *err);
+/* Whether nobody holds the inode any longer, and its branch is freed or about to be. */
 bool tree_is_gone(struct tree *tree, uint64_t inode);

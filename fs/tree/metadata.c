@@ -1,12 +1,8 @@
-/* The files in .hurray/. */
-#include "codec/base/sort.h"
+/* source.json and status.json, in .hurray/. */
 #include "codec/foreign/kv_json.h"
 #include "codec/foreign/safetensors.h"
-#include "codec/foreign/sidecar.h"
 #include "codec/volume/stem.h"
 #include "fs/tree/node.h"
-
-#define MARK_DISTANCE (16 * KIB)
 
 static int add_json(const json_t *json, struct regions *out, struct error *err)
 {
@@ -93,74 +89,4 @@ int status_json_content(struct branch *root, struct regions *out, struct error *
         TRY(volume->feed->describe(volume->feed, status, err));
     TRY(describe_damage(volume, status, err));
     return add_json(status, out, err);
-}
-
-/* index.jsonl is never held whole. One pass finds its size and leaves marks to render from. */
-struct index_source {
-    struct source source;
-    struct branch *branch;
-};
-
-static int leave_mark(struct branch *branch, struct pair mark, struct error *err)
-{
-    struct bytes *marks = &branch->index.marks;
-    LOCK(&branch->index.mutex);
-    size_t count = LIST_COUNT(struct pair, marks);
-    if (!count || mark.key - LIST_ITEMS(struct pair, marks)[count - 1].key >= MARK_DISTANCE)
-        LIST_ADD(marks, mark);
-    return bytes_check(marks, err);
-}
-
-static int measure_index(struct branch *branch, uint64_t *size, struct error *err)
-{
-    const struct volume *volume = branch->volume;
-    AUTO_BYTES struct bytes line = {0};
-    AUTO(work_end) struct work *work = NULL;
-    TRY(work_begin(&branch->index.work, &work, err));
-    for (uint32_t count = volume->count; branch->index.count < count; branch->index.count++) {
-        line.size = 0;
-        TRY(interrupt_check(err));
-        TRY(sidecar_write_line(volume, branch->index.count, &line, err));
-        TRY(leave_mark(branch, (struct pair){branch->index.size, branch->index.count}, err));
-        branch->index.size += line.size;
-    }
-    *size = branch->index.size;
-    return 0;
-}
-
-static struct pair mark_before(struct branch *branch, uint64_t offset)
-{
-    LOCK(&branch->index.mutex);
-    const struct pair *marks = LIST_ITEMS(struct pair, &branch->index.marks);
-    return marks[count_up_to(marks, LIST_COUNT(struct pair, &branch->index.marks), sizeof *marks,
-                             offset) -
-                 1];
-}
-
-static int index_read(struct source *source, void *out, size_t size, uint64_t offset,
-                      struct error *err)
-{
-    const struct index_source *file = (struct index_source *)source;
-    struct pair mark = mark_before(file->branch, offset);
-    AUTO_BYTES struct bytes lines = {0};
-    for (uint32_t index = (uint32_t)mark.value; mark.key + lines.size < offset + size; index++)
-        TRY(sidecar_write_line(file->branch->volume, index, &lines, err));
-    if (lines.data)
-        memcpy(out, lines.data + (offset - mark.key), size);
-    return 0;
-}
-
-static const struct source_ops index_ops = {.read = index_read, .close = source_free};
-
-int index_jsonl_content(struct branch *root, struct regions *out, struct error *err)
-{
-    struct index_source *index;
-    uint64_t size;
-    struct branch *flat;
-    TRY(branch_flatten(root, &flat, err));
-    TRY(measure_index(flat, &size, err));
-    NEW(index, 1, err);
-    source_init(&index->source, &index_ops, size);
-    index->branch = flat;
-    return regions_add_whole(out, &index->source, err);
 }

@@ -1,4 +1,10 @@
-/* What the files of tree/ share. */
+/* What the files of tree/ share.
+ *
+ *   branch  a volume in the tree, with what has been worked out about it
+ *   door    the lasting number of a folder whose volume can be replaced; it leads to a branch
+ *   anchor  either of those, as the high bits of an inode number find it
+ *   shelf   a branch's files as a model folder has them, for .views/safetensors and .hurray/files
+ *   node    an inode that has been resolved to its branch, and holds that */
 #pragma once
 
 #include "codec/readers/window.h"
@@ -67,8 +73,8 @@ struct branch {
     struct tree *tree;
     struct volume *volume;
     struct values *values;
-    uint64_t door,
-        outer_door;      /* The numbers of its own and of its directory's; 0 for the root's. */
+    uint64_t door;       /* The number of its own; 0 for the root's. */
+    uint64_t outer_door; /* That of its directory's. */
     struct door **doors; /* By link, made on first use; or NULL. */
     struct shelf shelf;
     struct work flattening;
@@ -101,9 +107,8 @@ struct tree {
     pthread_mutex_t mutex; /* For the rest, and for what doors and branches point to. */
     struct door root;
     struct map anchors;
-    uint64_t version; /* Changes so far. */
-    struct bytes
-        segments; /* struct branch *, for those of the feed's window that were looked at. */
+    uint64_t version;      /* Changes so far. */
+    struct bytes segments; /* struct branch *: those of the window that were looked at. */
     struct anchor *retired;
     struct bytes strays; /* struct stray */
 };
@@ -180,6 +185,7 @@ struct anchor *anchor_of(struct tree *tree, uint64_t inode);
 /* Also with the lock held. The branch has one user, and starts retired if its door is. */
 int branch_add(struct tree *tree, struct volume *volume, const struct door *door,
                struct branch **out, struct error *err);
+/* Also with the lock held. Hands it to tidy.c, unless that has it already. */
 void anchor_retire(struct tree *tree, struct anchor *anchor);
 /* Leaves alone the anchors that it uses. */
 void anchor_free(void *anchor);
@@ -254,5 +260,7 @@ bool shelf_exists(const struct volume *volume);
 /* Must succeed before the others are used. */
 int shelf_load(struct branch *branch, struct error *err);
 void shelf_free(struct shelf *shelf);
+/* `index` must be that of an entry. */
 struct shelf_entry *shelf_at(const struct branch *branch, uint32_t index);
+/* `parent` is VOLUME_ROOT for the top of the view. */
 bool shelf_find(const struct branch *branch, uint32_t parent, struct span name, uint32_t *index);

@@ -43,6 +43,7 @@ int tree_lookup(struct tree *tree, uint64_t folder, const char *name, uint64_t *
 /* One pass over one version of a folder. For one thread at a time. */
 struct tree_listing;
 
+/* Holds the folder's present version until the listing is freed. */
 int tree_list(struct tree *tree, uint64_t folder, struct tree_listing **out, struct error *err);
 void tree_listing_free(struct tree_listing *listing);
 DEFINE_AUTO(tree_listing_free)
@@ -84,6 +85,7 @@ struct content {
     bool borrowed; /* From the tree. */
 };
 
+/* Reads no tensor data, unless a view needs that to lay itself out. End it with content_close(). */
 int tree_open(struct tree *tree, uint64_t inode, struct content *out, struct error *err);
 void content_close(struct content *content);
 #define AUTO_CONTENT __attribute__((cleanup(content_close)))

@@ -10,11 +10,6 @@ static int offer_by_name(const struct visit *visit, const char *prefix, struct s
     return library_offer(visit, bytes_span(&id), out, err);
 }
 
-static bool is_no_source(const struct error *err)
-{
-    return err->code == ENOENT || err->code == EISDIR || err->code == EBADMSG;
-}
-
 static int find_root(struct visit *visit, struct error *err)
 {
     if (!visit->knows_root && library_offer(visit, span_of(""), &visit->root, err) != 0 &&

@@ -20,6 +20,11 @@ int fail_changed(struct error *err)
     return fail(err, ESTALE, "the file has changed or gone since it was listed; mount it again");
 }
 
+bool is_no_source(const struct error *err)
+{
+    return err->code == ENOENT || err->code == EISDIR || err->code == EBADMSG;
+}
+
 /* A link to a file stays a link, so that pointing it elsewhere publishes a new version. */
 static enum reach reach_of(const struct library *library)
 {
@@ -218,8 +223,7 @@ int library_version(struct library *library, const struct user *user, struct spa
     if (!offer || (user && !offer_still_admits(offer, user))) {
         offer_close(TAKE(offer));
         TRY(visit_begin(library, user, &visit, err));
-        if (library_offer(&visit, id, &offer, err) != 0 && err->code != ENOENT &&
-            err->code != EBADMSG && err->code != EISDIR)
+        if (library_offer(&visit, id, &offer, err) != 0 && !is_no_source(err))
             return -1;
     }
     if (!offer || !span_is(generation, offer->volume->version.text))
@@ -259,8 +263,7 @@ static int open_root(struct library *library, const char *location,
     TRY(local_place_open(library->folder, reach_of(library), &library->options, &library->served,
                          err));
     TRY(visit_begin(library, NULL, &visit, err));
-    return library_offer(&visit, span_of(""), &visit.root, err) == 0 || err->code == EISDIR ? 0
-                                                                                            : -1;
+    return library_offer(&visit, span_of(""), &visit.root, err) && err->code != EISDIR ? -1 : 0;
 }
 
 static uint64_t tidy(void *context)

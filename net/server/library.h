@@ -26,8 +26,7 @@ struct library {
     struct chore tidying;
 };
 
-/* `location` may be NULL. Borrows `store`. The options' witness is told of what cannot be served.
- */
+/* `location` may be NULL. Borrows `store`. The options' witness hears what cannot be served. */
 int library_open(const char *location, struct store *store, const struct location_options *options,
                  struct library **out, struct error *err);
 void library_close(struct library *library);
@@ -44,6 +43,7 @@ struct visit {
 
 #define AUTO_VISIT __attribute__((cleanup(visit_end)))
 
+/* Borrows `user`. The visit needs visit_end() also after a failure. */
 int visit_begin(struct library *library, const struct user *user, struct visit *out,
                 struct error *err);
 void visit_end(struct visit *visit);
@@ -72,8 +72,12 @@ void target_free(struct target *target);
 
 /* The current version. EISDIR for a folder that is no model. */
 int library_offer(const struct visit *visit, struct span id, struct offer **out, struct error *err);
+/* Whether that failed because the id is absent, a plain folder, or a file that is not valid. */
+bool is_no_source(const struct error *err);
 /* That version, current or held. ESTALE if it is not to be had. */
 int library_version(struct library *library, const struct user *user, struct span id,
                     struct span generation, struct offer **out, struct error *err);
+/* ENOENT, in the same words for what is absent and for what this user may not have. */
 int fail_unknown(const struct visit *visit, struct error *err);
+/* ESTALE, for a version that is not to be had. */
 int fail_changed(struct error *err);

@@ -38,16 +38,17 @@ struct listing_job {
     atomic_bool abandoned;
 };
 
+/* Borrows the library. There is nothing to free once every job has been left. */
 void listings_init(struct listings *listings, struct library *library, size_t most_held);
 /* Whether a walk has given this version only just now. */
 bool listings_vouch_for(struct listings *listings, const struct user *user, struct span path,
                         uint64_t version);
 
-/* `path` is empty for everything. The walk runs on a thread of its own, until nobody waits for it.
- */
+/* `path` is empty for everything. The walk runs on its own thread, until nobody waits for it. */
 int listing_join(struct listings *listings, const struct user *user, struct span path,
                  struct listing_job **out, struct error *err);
 /* Gives the walk's outcome, or `*done` false if there is none after `duration` milliseconds. */
 int listing_await(struct listing_job *job, uint64_t duration, bool *done, struct error *err);
+/* Ends a listing_join(). The last to leave stops the walk and frees the job. */
 void listing_leave(struct listing_job *job);
 DEFINE_AUTO(listing_leave)

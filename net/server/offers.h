@@ -17,7 +17,7 @@ struct offers {
 void offers_init(struct offers *offers);
 void offers_free(struct offers *offers);
 
-/* Each shares the offer, or gives NULL. */
+/* Each shares an open offer, or gives NULL: that generation, or the one that the file now is. */
 struct offer *offers_find(struct offers *offers, struct span id, struct span generation);
 struct offer *offers_find_current(struct offers *offers, struct span id, struct stamp now);
 
@@ -38,6 +38,7 @@ struct holding {
 /* A hold that is `named` outlasts the next holding_release(). */
 int holding_add(struct holding *holding, struct offer *offer, bool named, struct error *err);
 bool holding_has(const struct holding *holding, const struct offer *offer);
+/* Ends the holds that were not named since the last release. */
 void holding_release(struct holding *holding);
 /* With `spare`, they stay for long enough that a client whose link broke can come back. */
 void holding_end(struct holding *holding, bool spare);

@@ -8,58 +8,60 @@
 /* A peer that has not got in counts as this much older, so that strangers displace each other. */
 #define STRANGER_HANDICAP_MS 10000
 
-/* Only the accepting thread fills and empties seats. */
-struct seat {
+/* A connection and its thread. Only the accepting thread fills and empties these. */
+struct slot {
     struct server *server;
     struct connection *c; /* NULL: free. */
     pthread_t thread;
-    atomic_bool greeted, leaving, done;
+    atomic_bool greeted, stopping, done;
 };
 
 struct server {
     struct service *service;
     struct tls *tls;
-    struct seat *seats;
-    size_t seat_count;
+    struct slot *slots, *end;
 };
 
-static void *serve_seat(void *argument)
+static void *run_session(void *argument)
 {
-    struct seat *seat = argument;
-    interrupt_set(interrupt_on_flag(&seat->leaving));
-    session_run(seat->server->service, seat->c, &seat->greeted);
-    shutdown(seat->c->fd, SHUT_RDWR);
-    seat->done = true;
+    struct slot *slot = argument;
+    interrupt_set(interrupt_on_flag(&slot->stopping));
+    session_run(slot->server->service, slot->c, &slot->greeted);
+    shutdown(slot->c->fd, SHUT_RDWR);
+    slot->done = true;
     return NULL;
 }
 
-static void dismiss(struct seat *seat)
+static void disconnect(struct slot *slot)
 {
-    seat->leaving = true;
-    shutdown(seat->c->fd, SHUT_RDWR);
+    slot->stopping = true;
+    shutdown(slot->c->fd, SHUT_RDWR);
 }
 
-static void clear(struct seat *seat)
+static void join_and_free(struct slot *slot)
 {
-    pthread_join(seat->thread, NULL);
-    connection_free(TAKE(seat->c));
+    pthread_join(slot->thread, NULL);
+    connection_free(TAKE(slot->c));
 }
 
-static uint64_t last_activity(const struct seat *seat)
+static uint64_t last_activity(const struct slot *slot)
 {
-    return seat->c->active_at + (seat->greeted ? STRANGER_HANDICAP_MS : 0);
+    return slot->c->active_at + (slot->greeted ? STRANGER_HANDICAP_MS : 0);
 }
 
-/* Clears the seats whose session is over. Gives a free seat, or else the most idle. */
-static struct seat *best_seat(struct server *server)
+static void join_finished(struct server *server)
 {
-    struct seat *best = server->seats;
-    for (struct seat *seat = server->seats; seat < server->seats + server->seat_count; seat++) {
-        if (seat->c && seat->done)
-            clear(seat);
-        if (best->c && (!seat->c || last_activity(seat) < last_activity(best)))
-            best = seat;
-    }
+    for (struct slot *slot = server->slots; slot < server->end; slot++)
+        if (slot->c && slot->done)
+            join_and_free(slot);
+}
+
+static struct slot *free_or_most_idle(const struct server *server)
+{
+    struct slot *best = server->slots;
+    for (struct slot *slot = server->slots; slot < server->end && best->c; slot++)
+        if (!slot->c || last_activity(slot) < last_activity(best))
+            best = slot;
     return best;
 }
 
@@ -67,15 +69,15 @@ static int admit(struct server *server, int fd, struct error *err)
 {
     AUTO(connection_free) struct connection *c = NULL;
     TRY(connection_new(fd, server->tls, NULL, UINT64_MAX, &c, err));
-    struct seat *seat = best_seat(server);
-    if (seat->c) {
-        dismiss(seat);
-        clear(seat);
+    struct slot *slot = free_or_most_idle(server);
+    if (slot->c) {
+        disconnect(slot);
+        join_and_free(slot);
     }
     c->active_at = clock_ms();
-    *seat = (struct seat){.server = server, .c = c};
-    if (thread_start(&seat->thread, serve_seat, seat, err) != 0) {
-        seat->c = NULL;
+    *slot = (struct slot){.server = server, .c = c};
+    if (thread_start(&slot->thread, run_session, slot, err) != 0) {
+        slot->c = NULL;
         return -1;
     }
     c = NULL;
@@ -85,22 +87,22 @@ static int admit(struct server *server, int fd, struct error *err)
 int server_run(struct service *service, int listener, struct tls *tls, size_t max_connections,
                struct error *err)
 {
-    struct server server = {service, tls, NULL, max_connections};
-    NEW(server.seats, max_connections, err);
+    struct server server = {service, .tls = tls};
+    NEW(server.slots, max_connections, err);
+    server.end = server.slots + max_connections;
     while (wait_fd(listener, POLLIN, clock_ms() + 1000, err) == 0 || err->code == ETIMEDOUT) {
+        join_finished(&server);
         int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        bool exhausted = fd < 0 ? errno != EAGAIN : admit(&server, fd, err) != 0;
-        best_seat(&server);
-        if (exhausted) /* Of descriptors, threads or memory, which sessions give back as they end.
-                        */
+        /* Descriptors, threads or memory have run out, which sessions give back as they end. */
+        if (fd < 0 ? errno != EAGAIN : admit(&server, fd, err) != 0)
             wait_ms(20, err);
     }
-    for (struct seat *seat = server.seats; seat < server.seats + max_connections; seat++)
-        if (seat->c)
-            dismiss(seat);
-    for (struct seat *seat = server.seats; seat < server.seats + max_connections; seat++)
-        if (seat->c)
-            clear(seat);
-    free(server.seats);
+    for (struct slot *slot = server.slots; slot < server.end; slot++)
+        if (slot->c)
+            disconnect(slot);
+    for (struct slot *slot = server.slots; slot < server.end; slot++)
+        if (slot->c)
+            join_and_free(slot);
+    free(server.slots);
     return err->code == EINTR ? 0 : -1;
 }

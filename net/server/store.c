@@ -87,11 +87,11 @@ uint64_t store_used(struct store *store)
 }
 
 /* The server's own paths are none of the client's business. */
-static int fail_storing(struct error *err)
+static int fail_storing(int cause, struct error *err)
 {
-    int code = err->code == EFBIG || err->code == EDQUOT ? ENOSPC : err->code;
+    int code = cause == EFBIG || cause == EDQUOT ? ENOSPC : cause;
     return fail(err, code == ENOSPC || code == ENOMEM ? code : EIO, "cannot change the store: %s",
-                strerror(err->code));
+                strerror(cause));
 }
 
 int store_remove(struct store *store, struct span key, struct error *err)
@@ -100,14 +100,12 @@ int store_remove(struct store *store, struct span key, struct error *err)
     TRY(store_path(store, key, path, err));
     LOCK(&store->mutex);
     uint64_t cost = cost_of(path);
-    if (unlink(path) != 0) {
-        err->code = errno;
+    if (unlink(path) != 0)
         return errno == ENOENT ? fail(err, ENOENT, "the store has nothing with this key")
-                               : fail_storing(err);
-    }
+                               : fail_storing(errno, err);
     store->filed -= min_u64(store->filed, cost);
     store->changes++;
-    return sync_folder_of(path, err) ? fail_storing(err) : 0;
+    return sync_folder_of(path, err) ? fail_storing(err->code, err) : 0;
 }
 
 int store_draft_open(struct store *store, struct span key, struct store_draft *out,
@@ -119,7 +117,7 @@ int store_draft_open(struct store *store, struct span key, struct store_draft *o
     TRY(store_path(store, key, path, err));
     if (lstat(path, &status) == 0 && !S_ISREG(status.st_mode))
         return fail(err, EPERM, "the key's place in the store is taken by something else");
-    return output_open(&out->output, path, 0666, err) ? fail_storing(err) : 0;
+    return output_open(&out->output, path, 0666, err) ? fail_storing(err->code, err) : 0;
 }
 
 int store_draft_reserve(struct store_draft *draft, uint64_t size, struct error *err)
@@ -141,16 +139,14 @@ int store_draft_reserve(struct store_draft *draft, uint64_t size, struct error *
 int store_draft_write(struct store_draft *draft, struct span data, uint64_t offset,
                       struct error *err)
 {
-    return write_at(draft->output.fd, data, offset, err) ? fail_storing(err) : 0;
+    return write_at(draft->output.fd, data, offset, err) ? fail_storing(err->code, err) : 0;
 }
 
 int store_draft_publish(struct store_draft *draft, struct error *err)
 {
     struct store *store = draft->store;
-    if (fsync(draft->output.fd) != 0) { /* The long part, and so before the lock. */
-        err->code = errno;
-        return fail_storing(err);
-    }
+    if (fsync(draft->output.fd) != 0) /* The long part, and so before the lock. */
+        return fail_storing(errno, err);
     LOCK(&store->mutex);
     store->filed -= min_u64(store->filed, cost_of(draft->output.path));
     int result = output_commit(&draft->output, true, err);
@@ -158,7 +154,7 @@ int store_draft_publish(struct store_draft *draft, struct error *err)
     store->promised -= draft->reserved;
     draft->reserved = 0;
     store->changes++;
-    return result ? fail_storing(err) : 0;
+    return result ? fail_storing(err->code, err) : 0;
 }
 
 void store_draft_close(struct store_draft *draft)

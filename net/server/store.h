@@ -11,8 +11,10 @@ struct store {
     _Atomic uint64_t changes;
 
     pthread_mutex_t mutex;
-    uint64_t filed; /* By its files, unless someone else has changed those since `counted_at`. */
-    uint64_t promised, counted_at;
+    uint64_t
+        filed; /* Used by its files, unless someone else has changed those since `counted_at`. */
+    uint64_t promised; /* To drafts. */
+    uint64_t counted_at;
 };
 
 /* Creates the directory if there is none. */
@@ -21,7 +23,7 @@ int store_open(const char *path, uint64_t limit, struct store **out, struct erro
 int store_file_of(struct span key, char name[PATH_MAX], struct error *err);
 /* The key of a file in the store, decoded into `room`; empty for any other file. */
 struct span store_key_of(const char *file_name, uint8_t *room);
-/* By its files and by uploads. */
+/* The bytes that its files and uploads take. */
 uint64_t store_used(struct store *store);
 /* Durably. ENOENT if nothing has this key. */
 int store_remove(struct store *store, struct span key, struct error *err);
@@ -33,10 +35,12 @@ struct store_draft {
     uint64_t reserved;
 };
 
+/* Fails with EPERM if the key cannot be stored. */
 int store_draft_open(struct store *store, struct span key, struct store_draft *out,
                      struct error *err);
-/* Makes room for it to have `size` bytes. */
+/* Makes room for it to have `size` bytes. EDQUOT if the store would be over its limit. */
 int store_draft_reserve(struct store_draft *draft, uint64_t size, struct error *err);
+/* Within the size that was reserved. ENOSPC if the disk is full. */
 int store_draft_write(struct store_draft *draft, struct span data, uint64_t offset,
                       struct error *err);
 /* Atomically and durably. */

@@ -14,6 +14,7 @@ struct visitor {
  * this machine is a user without any rights of their own. With `trust_all`, everyone is. */
 void visitor_identify(int socket, bool trust_all, struct visitor *out);
 
+/* Whose rights limit them; NULL if they are trusted. */
 static inline const struct user *visitor_user(const struct visitor *visitor)
 {
     return visitor->is_trusted ? NULL : &visitor->user;

@@ -17,7 +17,7 @@ struct walk {
     bool has_found; /* Anything that has items. */
 };
 
-/* `path` is empty for everything. */
+/* `path` is empty for everything. Fails with EPERM for one that is absent or out of reach. */
 int walk_run(struct walk *walk, struct span path, struct error *err);
 /* Walks until it finds a source, or is told to stop. */
 bool walk_finds_nothing(struct library *library, atomic_bool *stopping);
