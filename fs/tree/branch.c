@@ -3,27 +3,6 @@
 
 enum { ANCHOR_BITS = 26 }; /* Which leaves the highest bits of an inode number to FUSE. */
 
-/* For `is_taken` of all work. */
-static pthread_mutex_t work_mutex = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t work_ended = PTHREAD_COND_INITIALIZER;
-
-int work_begin(struct work *work, struct work **taken, struct error *err)
-{
-    LOCK(&work_mutex);
-    while (work->is_taken)
-        TRY(wait_signal(&work_ended, &work_mutex, err));
-    work->is_taken = true;
-    *taken = work;
-    return 0;
-}
-
-void work_end(struct work *work)
-{
-    LOCK(&work_mutex);
-    work->is_taken = false;
-    pthread_cond_broadcast(&work_ended);
-}
-
 static void branch_free(struct branch *branch)
 {
     if (!branch)
@@ -56,6 +35,9 @@ static int branch_new(struct tree *tree, struct volume *volume, struct branch **
     NEW(branch, 1, err);
     branch->tree = tree;
     branch->volume = volume_share(volume);
+    pthread_mutex_init(&branch->shelf.loading, NULL);
+    pthread_mutex_init(&branch->flattening, NULL);
+    pthread_mutex_init(&branch->index.measuring, NULL);
     pthread_mutex_init(&branch->index.mutex, NULL);
     TRY(values_new(volume, &branch->values, err));
     *out = TAKE(branch);
@@ -232,7 +214,7 @@ static int branch_of_segment(struct tree *tree, struct volume *segment, struct b
             return 0;
     tree->version++;
     TRY(branch_add(tree, segment, &tree->root, out, err));
-    bytes_put(&tree->segments, span_at(out, sizeof(struct branch *)));
+    LIST_ADD(&tree->segments, *out);
     return bytes_check(&tree->segments, err);
 }
 
@@ -253,11 +235,10 @@ int segment_enter(struct tree *tree, uint64_t position, unsigned kind, struct no
 int branch_flatten(struct branch *branch, struct branch **out, struct error *err)
 {
     AUTO(volume_close) struct volume *flat = NULL;
-    AUTO(work_end) struct work *work = NULL;
     *out = branch;
     if (!branch->volume->links.size)
         return 0;
-    TRY(work_begin(&branch->flattening, &work, err));
+    WAIT_LOCK(&branch->flattening, UINT64_MAX, err);
     if (!branch->flat) {
         TRY(volume_flatten(branch->volume, &branch->tree->options.witness, &flat, err));
         TRY(branch_new(branch->tree, flat, out, err));

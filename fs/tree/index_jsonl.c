@@ -25,8 +25,7 @@ static int measure_index(struct branch *branch, uint64_t *size, struct error *er
 {
     const struct volume *volume = branch->volume;
     AUTO_BYTES struct bytes line = {0};
-    AUTO(work_end) struct work *work = NULL;
-    TRY(work_begin(&branch->index.work, &work, err));
+    WAIT_LOCK(&branch->index.measuring, UINT64_MAX, err);
     for (uint32_t count = volume->count; branch->index.count < count; branch->index.count++) {
         line.size = 0;
         TRY(interrupt_check(err));

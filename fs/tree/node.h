@@ -37,15 +37,9 @@ enum node_kind {
  * names, so there it has another number. */
 enum { NODE_OUTER = 512, NODE_KIND_BITS = 10, NODE_INDEX_BITS = 25 };
 
-/* Something that is worked out on first use, by one thread and under no lock. Only those who want
- * the same thing wait for it, and they can be interrupted. */
-struct work {
-    bool is_taken;
-};
-
 /* The files of a safetensors view: those that the volume keeps or attaches, and generated ones. */
 struct shelf {
-    struct work work;
+    pthread_mutex_t loading;
     atomic_bool ready;
     struct bytes entries; /* struct shelf_entry */
     struct table names;
@@ -67,7 +61,8 @@ struct anchor {
     bool dead;
 };
 
-/* A volume in the tree. */
+/* A volume in the tree. Each thing that is worked out on first use has a mutex of its own, for
+ * WAIT_LOCK, so that only those who want the same thing wait for it. */
 struct branch {
     struct anchor anchor; /* The first root has number 0. */
     struct tree *tree;
@@ -77,11 +72,11 @@ struct branch {
     uint64_t outer_door; /* That of its directory's. */
     struct door **doors; /* By link, made on first use; or NULL. */
     struct shelf shelf;
-    struct work flattening;
+    pthread_mutex_t flattening;
     struct branch *flat;
 
     struct {
-        struct work work;
+        pthread_mutex_t measuring;
         pthread_mutex_t mutex; /* For the marks. */
         struct bytes marks;    /* struct pair: an offset in index.jsonl, and the item there. */
         uint32_t count;
@@ -175,11 +170,6 @@ static inline struct window *window_of(const struct tree *tree)
     return tree->feed ? tree->feed->window : NULL;
 }
 
-/* Waits until no other thread is at it. `*taken` is for work_end(). */
-int work_begin(struct work *work, struct work **taken, struct error *err);
-void work_end(struct work *work);
-DEFINE_AUTO(work_end)
-
 /* With the lock held. */
 struct anchor *anchor_of(struct tree *tree, uint64_t inode);
 /* Also with the lock held. The branch has one user, and starts retired if its door is. */
@@ -251,7 +241,7 @@ struct shelf_entry {
     const struct kept *kept; /* NULL for what is attached, and for the model of unkept tensors. */
     struct span attached;
     uint64_t size;
-    struct work work;
+    pthread_mutex_t generating;
     struct regions *model; /* Once it is generated. */
 };
 

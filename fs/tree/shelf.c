@@ -50,6 +50,7 @@ static int shelve(struct branch *branch, struct span path, struct shelf_entry la
         new.name = name;
         new.parent = parent;
         new.first_child = VOLUME_ROOT;
+        new.generating = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
         index = (uint32_t)LIST_COUNT(struct shelf_entry, &shelf->entries);
         REQUIRE(index < MAX_ITEMS, err, "there are more files than the limit of %d", MAX_ITEMS);
         LIST_ADD(&shelf->entries, new);
@@ -135,9 +136,9 @@ static void link_siblings(struct shelf *shelf)
 int shelf_load(struct branch *branch, struct error *err)
 {
     struct shelf *shelf = &branch->shelf;
-    AUTO(work_end) struct work *work = NULL;
-    if (!shelf->ready)
-        TRY(work_begin(&shelf->work, &work, err));
+    if (shelf->ready)
+        return 0;
+    WAIT_LOCK(&shelf->loading, UINT64_MAX, err);
     if (shelf->ready)
         return 0;
     shelf_free(shelf); /* What an attempt that failed has left. */

@@ -159,10 +159,9 @@ int model_content(struct node model, struct regions **out, struct error *err)
 {
     struct shelf_entry *entry = shelf_at(model.branch, model.index);
     struct branch *tensors = model.branch;
-    AUTO(work_end) struct work *work = NULL;
     if (!entry->kept)
         TRY(branch_flatten(model.branch, &tensors, err));
-    TRY(work_begin(&entry->work, &work, err));
+    WAIT_LOCK(&entry->generating, UINT64_MAX, err);
     if (!entry->model)
         TRY(build_model(model.branch, tensors, entry->kept, &entry->model, err));
     *out = entry->model;

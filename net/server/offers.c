@@ -40,7 +40,7 @@ static void shares_close(struct bytes *shares)
 
 static void shares_add(struct bytes *shares, struct offer *offer)
 {
-    bytes_put(shares, span_at(&offer, sizeof(struct offer *)));
+    LIST_ADD(shares, offer);
     if (!shares->failed)
         offer_share(offer);
 }

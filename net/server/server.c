@@ -90,8 +90,10 @@ int server_run(struct service *service, int listener, struct tls *tls, size_t ma
     struct server server = {service, .tls = tls};
     NEW(server.slots, max_connections, err);
     server.end = server.slots + max_connections;
-    while (wait_fd(listener, POLLIN, clock_ms() + 1000, err) == 0 || err->code == ETIMEDOUT) {
+    for (bool ready; wait_ready(listener, POLLIN, clock_ms() + 1000, &ready, err) == 0;) {
         join_finished(&server);
+        if (!ready)
+            continue;
         int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
         /* Descriptors, threads or memory have run out, which sessions give back as they end. */
         if (fd < 0 ? errno != EAGAIN : admit(&server, fd, err) != 0)

@@ -33,7 +33,7 @@ static int hold(struct walk *walk, struct offer *offer, struct error *err)
     if (!holding_has(walk->holding, offer))
         return 0;
     walk->held_files += offer->files;
-    bytes_put(walk->held, span_at(&offer, sizeof(struct offer *)));
+    LIST_ADD(walk->held, offer);
     return bytes_check(walk->held, err);
 }
 
