@@ -2,6 +2,7 @@
 #include "fs/fuse/data_path.h"
 
 #include "codec/base/parallel.h"
+#include "codec/integrity/members.h"
 #include "codec/source/writers.h"
 #include "fs/system/readahead.h"
 
@@ -84,7 +85,7 @@ static bool has_pages(const struct volume *volume)
     for (uint32_t index = 0; index < volume->count; index++) {
         struct slice data = volume_buffer(volume, volume_item(volume, index), 0);
         if (data.size >= EROFS_BLOCK && data.offset % EROFS_BLOCK == 0 &&
-            source_file(data.source) >= 0)
+            source_file(data.source) >= 0 && !source_checks_members(data.source))
             return true;
     }
     return false;

@@ -1,6 +1,7 @@
 /* Which data path a file takes. */
 #include <sys/syscall.h>
 
+#include "codec/integrity/members.h"
 #include "fs/fuse/data_path.h"
 
 /* A smaller file is read in one request, which costs less than setting up anything better. */
@@ -94,6 +95,7 @@ static int pass_through(struct data_paths *paths, const struct candidate *file, 
     struct error later;
     int result = 0;
     if (paths->extents && file->range && !file->computed && !file->mixed &&
+        !source_checks_members(file->range->source) &&
         !(paths->relay && relay_has(paths->relay, file->inode)))
         result = try_extents(paths, file, route, err);
     if (paths->relay && !route->backing_id)
@@ -125,7 +127,9 @@ int data_paths_choose(struct data_paths *paths, uint64_t inode, struct content *
                       content->regions->source.size <= HANDED_ON;
     if (route->uncached)
         return 0;
-    file.cached = file.range && is_cached(file.range);
+    /* A zip's member is read twice, first for its CRC, which the page cache makes cheap. */
+    file.cached =
+        file.range && (source_checks_members(file.range->source) || is_cached(file.range));
     if (file.range && (paths->forced == PATH_DIRECT || !file.cached) &&
         data_paths_bypass(paths, file.range->source) != file.range->source)
         route->path = PATH_DIRECT;

@@ -102,7 +102,7 @@ def test_damaged_data(method, size, mount, save):
     assert np.load(mounted / "b.npy") == 7
 
 
-@pytest.mark.parametrize("io", ["direct"])
+@pytest.mark.parametrize("io", ["auto", "direct"])
 def test_a_damaged_member_on_a_page_is_not_read_past_us(io, mount, save):
     data = noise(MIB)
     name = "a" * (4096 - 30 - len(".npy") - (len(npy(data)) - MIB))
