@@ -68,6 +68,7 @@ def test_a_unix_socket(serve, mount, source, big):
     server.wait()
     serve(source, listen=server.url)
     assert hurray("get", server.url, "big", "-o", "-") == wire.stream([big])
+    check_file(mount(server.url) / "big.bin", big.buffers[0])
 
 
 def test_only_what_is_read_is_fetched(serve, mount, source, big):

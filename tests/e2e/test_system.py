@@ -4,8 +4,10 @@ import ctypes
 import json
 import os
 import re
+import select
 import signal
 import socket
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -140,6 +142,13 @@ def test_a_usage_error_names_its_cause_and_its_help(command, rest, words):
     name, *arguments = f"{command} {rest}".split()
     said = refusal(BUILD / name, *arguments, status=2 if name == "hurray" else 1)
     assert said.startswith(f"{name}: {words}") and said.endswith(f"; see {command} --help")
+
+
+def test_an_einval_of_the_system_is_no_usage_error(source):
+    with select.epoll() as unwritable:
+        command = HURRAY, "pack", source, "-o", "-"
+        result = subprocess.run(command, stdout=unwritable, stderr=subprocess.PIPE, timeout=60)
+    assert result.returncode == 1 and result.stderr.endswith(b"Invalid argument\n")
 
 
 def test_flags_may_precede_a_command_of_the_cache_and_need_not_apply_to_it():
