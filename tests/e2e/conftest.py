@@ -14,6 +14,7 @@ import pytest
 from tests.support import model, peer, wire
 from tests.support.harness import (
     HURRAY,
+    LIBC,
     MIB,
     MOUNT,
     Mount,
@@ -27,6 +28,19 @@ from tests.support.harness import (
 )
 from tests.support.hub import Hub
 from tests.support.web import Web
+
+
+def pytest_configure():
+    """Keeps freed buffers. Faulting in new pages for each would take a tenth of the whole run."""
+    trim_threshold, mmap_threshold, top_pad = -1, -3, -2
+    LIBC.mallopt(mmap_threshold, 32 * MIB)
+    LIBC.mallopt(trim_threshold, 256 * MIB)
+    LIBC.mallopt(top_pad, 16 * MIB)
+
+
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, so that no worker is left alone with it at the end."""
+    items.sort(key=lambda item: item.path.name != "test_install.py")
 
 
 def pytest_collection_finish():
@@ -197,9 +211,15 @@ def items():
     return [model.random_item(np.random.default_rng(seed)) for seed in range(40)]
 
 
+@pytest.fixture(scope="session")
+def big_bytes():
+    return noise(24 * MIB + 12345).tobytes()
+
+
 @pytest.fixture
-def big():
-    return wire.dense(noise(24 * MIB + 12345), "big")
+def big(big_bytes):
+    values = np.frombuffer(big_bytes, np.uint8)
+    return wire.Tensor("uint8", [len(values)], [big_bytes], name="big", values=values)
 
 
 @pytest.fixture

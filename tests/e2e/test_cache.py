@@ -19,9 +19,9 @@ from tests.support.harness import (
     MOUNT,
     check_file,
     hurray,
+    maps_as,
     noise,
     read_at,
-    read_mapped,
     refusal,
     run,
     wait_until,
@@ -73,7 +73,7 @@ def flip(path, offset=MIB + 5000):
 
 
 def test_a_mapping_downloads_what_was_never_read(origin, mount, big):
-    assert read_mapped(mount(origin.url) / "big.bin") == big.buffers[0]
+    assert maps_as(mount(origin.url) / "big.bin", big.buffers[0])
 
 
 def test_mounts_download_once_together_and_in_turn(origin, mount, big, content):

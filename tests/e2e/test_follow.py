@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import random
 import shutil
 import signal
 import threading
@@ -290,7 +291,7 @@ def load(folder):
     try:
         seen = set(bytes.fromhex(json.loads(read(f"{VIEW}/config.json"))["v"]))
         for data in read(f"{VIEW}/{ONE}")[-200_000:], read("b.bin"), read(f"{VIEW}/{TWO}")[-9:]:
-            seen |= {data[0], data[-1]} if data.count(data[0]) == len(data) else set(data)
+            seen |= {data[0], data[-1]} if data == data[:1] * len(data) else set(data)
         return seen
     finally:
         os.close(top)
@@ -310,11 +311,12 @@ def test_a_hundred_replacements_under_sixteen_loaders(how, serve, mount):
             hurray("put", url, "model", "model")
 
     roll_out(0)
-    mounted, done = mount(url, "follow"), threading.Event()
+    mounted, done, turns = mount(url, "follow"), threading.Event(), threading.Semaphore(0)
 
     def loader():
+        """Loads during each step. Left to run freely, it would slow the steps that it waits for."""
         loads = []
-        while not done.wait(0.02):
+        while turns.acquire() and not done.wait(random.uniform(0, 0.03)):
             loads.append(load(mounted / "model"))
         return loads
 
@@ -322,11 +324,14 @@ def test_a_hundred_replacements_under_sixteen_loaders(how, serve, mount):
         loaders = [pool.submit(loader) for _ in range(16)]
         try:
             for version in range(1, 101):
+                turns.release(16)
                 roll_out(version)
+                turns.release(16)
                 run(MOUNT, url, mounted.path, "-o", "remount")  # Or it would take 100 seconds.
                 assert load(mounted / "model") == {version}
         finally:
             done.set()
+            turns.release(16)
     for loads in (future.result() for future in loaders):
         assert all(len(seen) == 1 for seen in loads)
         versions = [min(seen) for seen in loads]

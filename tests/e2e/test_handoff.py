@@ -107,7 +107,10 @@ def test_any_items_in_any_pieces(seed, live, mount, items):
         producer.write(content[start:end])
         wait_until(lambda end=end: mounted.status()["stream"]["bytes"] == end)
         for name in mounted.names():
-            run("diff", "-r", mounted / name, whole / name)
+            if (mounted / name).is_dir():
+                run("diff", "-r", mounted / name, whole / name)
+            else:
+                assert (mounted / name).read_bytes() == (whole / name).read_bytes(), name
     gone = mounted.status()["stream"]["items_gone"]
     assert len(wire.stream(items[gone:])) <= len(content) // 4 < len(wire.stream(items[gone - 1 :]))
     assert mounted.names() == [name for name in whole.names() if int(name[:6]) >= gone]

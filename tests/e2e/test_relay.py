@@ -191,11 +191,13 @@ def confine():
 
 @pytest.mark.plain_build
 @pytest.mark.parametrize("kind", ["stream", "zstd", "remote", "computed"])
-def test_a_model_larger_than_the_memory_cgroup(kind, confine, fuse, serve, save, tmp_path):
-    halves = np.tile(noise(MIB + 2).view(np.uint16) & 0x3FFF, 192 if kind == "computed" else 384)
-    source = save(wire.stream([wire.Tensor("bfloat16", [len(halves)], [halves.tobytes()])]))
+def test_a_model_larger_than_the_memory_cgroup(kind, confine, fuse, serve, tmp_path):
+    halves, times = noise(MIB + 2).view(np.uint16) & 0x3FFF, 192 if kind == "computed" else 384
+    head = wire.Tensor("bfloat16", [len(halves) * times], [halves.nbytes * times]).descriptor()
+    source = wire.write_sparse(tmp_path / "source", [head, *[halves.tobytes()] * times])
     name = ".views/npy/000000.npy" if kind == "computed" else "000000.bin"
-    wanted = save((halves.astype(np.uint32) << 16 if kind == "computed" else halves).tobytes())
+    shown = halves.astype(np.uint32) << 16 if kind == "computed" else halves
+    wanted = wire.write_sparse(tmp_path / "wanted", [shown.tobytes()] * times)
     if kind == "zstd":
         hurray("pack", source, "--stream", "--zstd=1", "-o", source := tmp_path / "packed")
     evict(source)

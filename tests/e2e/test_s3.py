@@ -428,8 +428,6 @@ def test_an_upload_over_a_slow_link(endpoint, keys, save):
     assert uploads.stored == hurray("pack", source, "-o", "-")
 
 
-@pytest.mark.plain_build
-@pytest.mark.timeout(500)
 def page(*keys, token=None, size=1, etag="&quot;1&quot;"):
     """Of a listing. The keys are as they are sent."""
     rows = [
@@ -526,6 +524,7 @@ def check_prefixes(url, mount, save):
         read_at(mounted / "w.bin", 2 * MIB, 10)
 
 
+@pytest.mark.timeout(500)
 def test_s3(mount, save, big, keys, tmp_path, monkeypatch):
     need(servers.WEED, "seaweedfs (scripts/deps tools)")
     location, key = "s3://models/dir/a model.hry", "models/dir/a%20model.hry"

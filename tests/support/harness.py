@@ -22,6 +22,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("HURRAY_BUILD", "build")
 HURRAY, MOUNT = BUILD / "hurray", BUILD / "mount.hurray"
 MIB = 1 << 20
+LIBC = ctypes.CDLL(None)
 AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 
 
@@ -101,7 +102,9 @@ def is_listening(port):
 
 
 def noise(size, seed=0):
-    return np.frombuffer(np.random.default_rng(seed).bytes(size), np.uint8)
+    array = np.random.PCG64(seed).random_raw(-(-size // 8)).view(np.uint8)[:size]
+    array.flags.writeable = False
+    return array
 
 
 def read_at(path, offset, size):
@@ -185,7 +188,7 @@ def exchange(one, other):
     """Swaps two names atomically."""
     at_cwd, rename_exchange = -100, 2
     names = [os.fsencode(name) for name in (one, other)]
-    assert ctypes.CDLL(None).renameat2(at_cwd, names[0], at_cwd, names[1], rename_exchange) == 0
+    assert LIBC.renameat2(at_cwd, names[0], at_cwd, names[1], rename_exchange) == 0
 
 
 @dataclass
@@ -220,19 +223,19 @@ class Mount:
             self.wait_for_exit()
 
 
-def read_mapped(path, flags=mmap.MAP_SHARED):
-    """Copies without the GIL: a page fault may wait for a server that is one of our threads."""
+def maps_as(path, content, flags=mmap.MAP_SHARED):
+    """Compares without the GIL: a page fault may wait for a server that is one of our threads."""
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, flags, mmap.PROT_READ) as mapped:
-        copy = ctypes.create_string_buffer(len(mapped))
-        ctypes.memmove(copy, np.frombuffer(mapped, np.uint8).ctypes.data, len(mapped))
-        return copy.raw
+        start = ctypes.c_void_p(np.frombuffer(mapped, np.uint8).ctypes.data)
+        size = ctypes.c_size_t(len(content))
+        return len(mapped) == len(content) and LIBC.memcmp(start, bytes(content), size) == 0
 
 
 def check_file(path, content):
     assert path.read_bytes() == content, path
     assert path.stat().st_blocks * 512 >= len(content)
     for flags in [mmap.MAP_SHARED, mmap.MAP_PRIVATE] if content else []:
-        assert read_mapped(path, flags) == content, path
+        assert maps_as(path, content, flags), path
 
 
 def stem_of(item, position):

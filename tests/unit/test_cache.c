@@ -19,9 +19,13 @@ static struct cache_folder *folder;
 static _Atomic uint64_t fetched, produced;
 static uint8_t version;
 
-static uint8_t byte_at(uint64_t offset)
+/* Each version starts a word later. Under a sanitizer, making the bytes anew for each read would
+ * take most of the time. */
+static uint64_t content[SIZE / 8 + 3];
+
+static const uint8_t *content_at(uint64_t offset)
 {
-    return (uint8_t)(offset + (offset >> 8) + (offset >> 16) + version);
+    return (const uint8_t *)(content + version) + offset;
 }
 
 static int origin_fetch(struct source *source, struct landing *landing, uint64_t offset,
@@ -30,8 +34,7 @@ static int origin_fetch(struct source *source, struct landing *landing, uint64_t
     fetched += landing->size;
     while (landing->filled < landing->size) {
         struct room room = landing_room(landing, landing->filled);
-        for (size_t i = 0; i < room.size; i++)
-            room.data[i] = byte_at(offset + landing->filled + i);
+        memcpy(room.data, content_at(offset + landing->filled), room.size);
         landing_advance(landing, landing->filled + room.size);
     }
     return 0;
@@ -60,12 +63,10 @@ static int check_range(struct source *source, uint64_t size, uint64_t offset, st
 {
     AUTO_BYTES struct bytes got = {0};
     TRY(source_append(source, size, offset, &got, err));
-    for (size_t i = 0; i < size; i++)
-        if (got.data[i] != byte_at(offset + i)) {
-            error_set(err, EIO, "a wrong byte at %" PRIu64, offset + i);
-            return -1;
-        }
-    return 0;
+    if (span_equal(bytes_span(&got), span_at(content_at(offset), size)))
+        return 0;
+    error_set(err, EIO, "a wrong byte in the range at %" PRIu64, offset);
+    return -1;
 }
 
 /* Gives the bytes that this took from the origin. */
@@ -298,5 +299,8 @@ int main(void)
         WITH_FOLDER(a_copy_is_made_again_and_must_be_the_same),
         cmocka_unit_test(the_pace_fills_a_link_and_spares_a_slow_one),
     };
+    uint64_t random = 0;
+    for (size_t i = 0; i < COUNT_OF(content); i++)
+        content[i] = next_random(&random);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
