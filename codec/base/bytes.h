@@ -60,12 +60,15 @@ struct bytes {
 #define AUTO_BYTES __attribute__((cleanup(bytes_free)))
 
 void bytes_free(struct bytes *bytes);
+/* Fails if any addition was dropped. */
 int bytes_check(const struct bytes *bytes, struct error *err);
 /* Appends `size` uninitialised bytes and returns them, or NULL. */
 void *bytes_grow(struct bytes *bytes, size_t size);
 void bytes_put(struct bytes *bytes, struct span span);
 void bytes_fill(struct bytes *bytes, uint8_t value, size_t size);
+/* Little-endian, in up to 8 bytes; a width of 0 appends nothing. */
 void bytes_number(struct bytes *bytes, uint64_t value, size_t width);
+/* After their count, itself `width` bytes wide. */
 void bytes_counted(struct bytes *bytes, struct span span, size_t width);
 /* Keeps a NUL after the text, outside `size`. */
 PRINTF_LIKE(2) void bytes_printf(struct bytes *bytes, const char *format, ...);

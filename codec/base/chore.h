@@ -18,6 +18,7 @@ struct chore {
     atomic_bool stopping;
 };
 
+/* Borrows `context`. The chore must not move afterwards. */
 void chore_init(struct chore *chore, uint64_t (*run)(void *context), void *context);
 /* The first run comes at once. Does nothing if it has been started. */
 int chore_start(struct chore *chore, struct error *err);

@@ -3,6 +3,7 @@
 
 #include "codec/base/text.h"
 
+/* `crc` is 0, or the result for the bytes before these. */
 uint32_t crc32c(uint32_t crc, struct span data);
 /* The table-driven version, which crc32c() uses where the processor has no instruction. */
 uint32_t crc32c_portable(uint32_t crc, struct span data);
@@ -28,6 +29,7 @@ struct table_search {
 
 #define AUTO_TABLE __attribute__((cleanup(table_free)))
 
+/* One hash may have many values. Nothing can be removed. */
 int table_add(struct table *table, uint64_t hash, uint32_t value, struct error *err);
 /* Gives the next value that may have been added under `search->hash`. */
 bool table_next(const struct table *table, struct table_search *search, uint32_t *value);
@@ -44,8 +46,11 @@ struct map {
     size_t capacity, count;
 };
 
+/* Gives NULL if there is none. */
 void *map_find(const struct map *map, uint64_t key);
+/* No record has that key yet. */
 int map_add(struct map *map, struct map_entry *entry, struct error *err);
+/* The record is in the map. */
 void map_remove(struct map *map, struct map_entry *entry);
 /* Takes out each record for which `leaves` returns true. That may free the record. */
 void map_sweep(struct map *map, bool (*leaves)(void *record, void *context), void *context);

@@ -13,6 +13,7 @@ int write_all(int fd, struct span data, struct error *err);
 /* Appends a file of at most `limit` bytes to `out`. */
 int read_file(const char *path, uint64_t limit, struct bytes *out, struct error *err);
 
+/* Fails with ENAMETOOLONG rather than cut it. */
 PRINTF_LIKE(3) int path_format(char path[PATH_MAX], struct error *err, const char *format, ...);
 /* The name under /proc by which an open file can be opened again. */
 struct short_text path_of_fd(int fd);
@@ -20,6 +21,7 @@ struct short_text path_of_fd(int fd);
 bool real_path_of_fd(int fd, char path[PATH_MAX]);
 /* Whether `path` is `folder` or lies under it. Both are real paths. */
 bool path_is_within(const char *path, const char *folder);
+/* What follows the last slash, in `path` itself. */
 const char *path_basename(const char *path);
 
 /* A private file without a name in `folder`; NULL stands for $TMPDIR or /var/tmp. */
@@ -33,5 +35,6 @@ struct listing {
 
 #define AUTO_LISTING __attribute__((cleanup(listing_free)))
 
+/* `out` starts zeroed. Errors name the folder. */
 int listing_read(const char *folder, struct listing *out, struct error *err);
 void listing_free(struct listing *listing);

@@ -36,8 +36,7 @@ static void run_tasks(struct loop *loop)
             note_failure(loop, &err);
 }
 
-/* Only the caller's thread learns that the work is no longer wanted, so it must not wait blindly.
- */
+/* Only the caller's thread learns of an interrupt, so it has to pass that on. */
 static void await_helper(struct loop *loop, pthread_t helper)
 {
     struct error err;

@@ -23,4 +23,5 @@ struct pool {
 /* Gives NULL if memory has run out. */
 void *pool_take(struct pool *pool);
 void pool_give_back(struct pool *pool, void *buffer);
+/* Frees the buffers that are still in use too. */
 void pool_free(struct pool *pool);

@@ -11,6 +11,8 @@ struct progress {
 
 #define AUTO_PROGRESS __attribute__((cleanup(progress_end)))
 
+/* Borrows `verb`. `total` and each `size` are bytes. One thread at a time may use the result. */
 struct progress progress_begin(const char *verb, uint64_t total);
 void progress_add(struct progress *progress, uint64_t size);
+/* Wipes the bar. More progress draws it again. */
 void progress_end(struct progress *progress);

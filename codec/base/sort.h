@@ -1,3 +1,4 @@
+/* Sorting and searching by 64-bit keys. */
 #pragma once
 
 #include "codec/base/number.h"

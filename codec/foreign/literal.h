@@ -4,6 +4,7 @@
 
 #include "codec/base/text.h"
 
+/* Takes exactly this text. */
 bool literal_accept(struct span *text, const char *token);
 /* With any prefix and quotes, and joined to the strings that follow it. Appends its value. */
 bool literal_string(struct span *text, struct bytes *out);

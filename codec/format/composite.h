@@ -18,6 +18,8 @@ void composite_begin(struct composite_check *check, const struct descriptor *hea
 /* Counts the member even if it breaks a rule. */
 int composite_add(struct composite_check *check, const struct descriptor *member,
                   struct error *err);
+/* Fails if members are missing, or a partition is not covered exactly. */
 int composite_end(const struct composite_check *check, struct error *err);
 
+/* "composite" for a rule that we do not know. */
 const char *composite_rule_name(uint8_t rule);

@@ -138,6 +138,7 @@ int descriptor_encode(const struct descriptor *d, struct bytes *out, struct erro
 /* Checks every rule that needs no buffer and no other descriptor. */
 int descriptor_validate(const struct descriptor *d, struct error *err);
 
+/* Whether some axis has no length yet. */
 bool descriptor_is_dynamic(const struct descriptor *d);
 /* Saturates. */
 uint64_t descriptor_elements(const struct descriptor *d);
@@ -153,6 +154,7 @@ struct role {
     char text[16];
 };
 
+/* Such as "bin", "scales" or "pos1"; "buf3" if it has no meaning that we know. */
 struct role descriptor_role(const struct descriptor *d, unsigned buffer);
 /* Whether some buffer of some tensor can have this role. */
 bool role_exists(struct span text);

@@ -30,6 +30,7 @@ struct gguf_type {
     bool has_values;
 };
 
+/* One that we do not know is named by its number. */
 struct gguf_type gguf_type_by_id(uint32_t id);
 /* Gives false if GGUF has no such plain type. */
 bool gguf_type_of_plain(const struct dtype *plain, struct gguf_type *out);
@@ -41,6 +42,5 @@ struct gguf_layout {
 
 /* Gives a descriptor that layout. It borrows `layout`. */
 void gguf_layout_set(struct descriptor *d, const struct gguf_layout *layout);
-/* Whether a descriptor has it. The type then has values only if they can be read from its buffer.
- */
+/* Whether a descriptor has it. The type then has values only if its buffer holds them. */
 bool gguf_layout_of(const struct descriptor *d, struct gguf_type *out);

@@ -25,6 +25,7 @@ const struct layout *layout_by_tag(uint8_t tag);
 bool layout_is_known(uint8_t tag);
 bool layout_is_sparse(uint8_t tag);
 
+/* Visits the fields of the descriptor's own layout, if it has any. */
 void layout_fields(struct fields *f, struct descriptor *d);
 /* The buffers that the layout itself needs; quantization adds its own after them. */
 unsigned layout_buffer_count(const struct descriptor *d);

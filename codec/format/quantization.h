@@ -4,10 +4,12 @@
 #include "codec/format/descriptor.h"
 
 void quantization_fields(struct fields *f, struct descriptor *d);
+/* For a descriptor that has the section. */
 int quantization_validate(const struct descriptor *d, struct error *err);
 /* NULL if the tensor is not quantized by a scheme that we know. */
 const char *quantization_name(const struct descriptor *d);
 
+/* Of the buffers after the layout's: 0, 1 or 2. */
 unsigned quantization_buffer_count(const struct descriptor *d);
 /* "scales", "zero_points" or NULL. */
 const char *quantization_role(const struct descriptor *d, unsigned buffer);

@@ -22,5 +22,6 @@ struct statistic {
 enum { STATISTIC_COUNT = 11 };
 extern const struct statistic statistics_fields[STATISTIC_COUNT];
 
+/* Each is a step of descriptor_validate(). */
 int handles_validate(const struct descriptor *d, struct error *err);
 int sections_validate(const struct descriptor *d, struct error *err);

@@ -43,6 +43,7 @@ struct number {
     long double real, imaginary;
 };
 
+/* Exact for any type that has values. */
 struct number number_at(const struct elements *elements, size_t position);
 /* A real number itself, and a complex one's magnitude, which is NaN if either part is. */
 long double real_at(const struct elements *elements, size_t position);

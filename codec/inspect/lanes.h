@@ -11,6 +11,7 @@ struct sums {
     uint64_t zeros;
 };
 
+/* There is at least one value. */
 struct sums lanes_sum(const struct elements *values);
 
 /* b is close to a if |a - b| <= absolute + relative * |b|. */

@@ -19,6 +19,7 @@ struct notation {
     struct column real, imaginary; /* Of an integer, only `real.before` counts. */
 };
 
+/* Looks at all the elements that will be written. */
 struct notation notation_for(const struct elements *shown);
 /* Appends one of those elements. */
 void notation_element(const struct notation *notation, struct number number, struct bytes *out);

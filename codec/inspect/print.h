@@ -3,8 +3,7 @@
 
 #include "codec/inspect/view.h"
 
-/* Appends what NumPy's print() writes. Of a large view that is the edges, and only they are read.
- */
+/* Appends what NumPy's print() writes. Of a large view only the edges are read and shown. */
 int print_as_numpy(const struct specimen *specimen, const struct view *view, struct bytes *out,
                    struct error *err);
 

@@ -57,13 +57,13 @@ static void add_sums(struct tally *all, struct tally part)
 }
 
 /* Where a block comes from, and where its results go. */
-struct whereabouts {
+struct block_place {
     const struct specimen *specimen;
     uint64_t first;
     struct tally *tally;
 };
 
-static void note_bad(const struct whereabouts *at, size_t number, bool is_nan)
+static void note_bad(const struct block_place *at, size_t number, bool is_nan)
 {
     struct tally *tally = at->tally;
     uint64_t position = specimen_position(at->specimen, at->first + number);
@@ -72,7 +72,7 @@ static void note_bad(const struct whereabouts *at, size_t number, bool is_nan)
     tally->infinities += !is_nan;
 }
 
-static void add_exactly(const struct elements *block, size_t from, const struct whereabouts *at)
+static void add_exactly(const struct elements *block, size_t from, const struct block_place *at)
 {
     struct tally part = {0};
     for (size_t i = from; i < block->count; i++) {
@@ -93,7 +93,7 @@ static void add_exactly(const struct elements *block, size_t from, const struct 
 }
 
 /* Adds nothing, and returns false, if a value is not finite or doubles are too narrow for them. */
-static bool add_quickly(const struct elements *block, const struct whereabouts *at)
+static bool add_quickly(const struct elements *block, const struct block_place *at)
 {
     struct elements whole = elements_part(block, 0, block->count / LANES * LANES);
     if (whole.count) {
@@ -112,7 +112,7 @@ static bool add_quickly(const struct elements *block, const struct whereabouts *
     return true;
 }
 
-static void add_sifted(const struct elements *block, const struct whereabouts *at)
+static void add_sifted(const struct elements *block, const struct block_place *at)
 {
     double kept[BLOCK];
     struct elements finite = {dtype_by_tag(DTYPE_FLOAT64), 0, (uint8_t *)kept};
@@ -136,7 +136,7 @@ static int tally_piece(const void *subject, uint64_t first, size_t count, void *
     TRY(elements_widen(&piece, false, err));
     for (size_t done = 0; done < count; done += BLOCK) {
         struct elements block = elements_part(&piece, done, BLOCK);
-        struct whereabouts at = {&stats->specimen, first + done, result};
+        struct block_place at = {&stats->specimen, first + done, result};
         if (!elements_are_wide(&block))
             add_exactly(&block, 0, &at);
         else if (!add_quickly(&block, &at))

@@ -43,8 +43,7 @@ static uint64_t line_start(const struct tiling *tiling, const struct logical *lo
     return reversed * tiling->lines[!order];
 }
 
-/* Reads the runs that some lines have in a tile, one after another. Runs that touch are one read.
- */
+/* Reads the runs that some lines have in a tile, in order. Runs that touch are one read. */
 static int read_runs(const struct tiling *tiling, const struct specimen *specimen,
                      struct extent lines, struct extent run, uint8_t *out, struct error *err)
 {

@@ -47,8 +47,7 @@ static void composition_free(struct composition *c)
 
 #define AUTO_COMPOSITION __attribute__((cleanup(composition_free)))
 
-/* What lies beside a model's weights may be anything, such as the same weights in another format.
- */
+/* Anything may lie beside a model's weights, such as the same weights in another format. */
 static int is_only_a_file(const struct composition *c, const struct member *member, bool *answer,
                           struct error *err)
 {

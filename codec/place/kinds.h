@@ -12,7 +12,9 @@ enum weights_kind {
     WEIGHTS_NONE,
 };
 
+/* Goes by the last part of the path, in either case. */
 enum weights_kind weights_kind_of(const char *path);
+/* The same, but a folder has none. */
 enum weights_kind entry_weights_kind(const struct place_entry *entry);
 /* The first that any of its files has. */
 enum weights_kind listing_first_kind(const struct place_listing *listing);

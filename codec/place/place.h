@@ -30,9 +30,8 @@ struct place_listing {
 
 struct place;
 
-/* Both fail with ENOENT if there is no such path, and with ENOTDIR or EISDIR if it is for the
- * other.
- */
+/* Both fail with ENOENT if there is no such path, and with ENOTDIR or EISDIR if it is a file where
+ * a folder is wanted, or the reverse. */
 struct place_ops {
     /* Calls place_listing_add() for each entry that place_wants(). */
     int (*list)(struct place *, const char *folder, struct place_listing *, struct error *);

@@ -69,8 +69,7 @@ int weights_of_index(struct place *place, const char *folder, const char *index,
     return 0;
 }
 
-/* Python writes NaN and Infinity into a config, which are not JSON. Then the key is searched for.
- */
+/* Python writes NaN and Infinity into a config, which are not JSON. Then we search for the key. */
 static json_t *named_weights(struct span config)
 {
     AUTO(json_decref) json_t *json = NULL;

@@ -261,8 +261,7 @@ static int add_item(struct container *c, const struct entry *entry, struct span 
                : 0;
 }
 
-/* Descriptors lie between the buffers. Near ones share a read, and a batch of reads runs at once.
- */
+/* Descriptors lie between the buffers. Near ones share a read, and a batch runs at once. */
 struct batch {
     struct source *source;
     struct bytes bytes;

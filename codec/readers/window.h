@@ -25,6 +25,7 @@ struct window_state {
     uint64_t index_start; /* Of the first item's line. */
 };
 
+/* Each tells of this moment. */
 struct window_state window_state(struct window *window);
 struct totals window_totals(struct window *window);
 bool window_has_segment(struct window *window, const struct volume *segment);

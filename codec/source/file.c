@@ -173,8 +173,7 @@ struct gaps *file_gaps(struct source *source)
     return source->bare->ops == &pinned_ops ? &file_of(source->bare)->gaps : NULL;
 }
 
-/* The kernel drops only whole large pages, and none that are in use: so in steps, and with a lag.
- */
+/* The kernel drops only whole large pages, and none that are in use: so in steps, with a lag. */
 void file_drop_behind(struct source *source, size_t size, uint64_t offset)
 {
     uint64_t step = offset / DROP_STEP;

@@ -7,8 +7,7 @@ struct landing {
     uint8_t *const *parts;
     size_t part_size; /* Of each but the last. */
     size_t size;
-    size_t
-        filled; /* These bytes are right. They may be gone at any time: never touch them again. */
+    size_t filled; /* These are right, and may be gone at any time: never touch them again. */
     void (*on_filled)(struct landing *); /* Optional. */
 };
 

@@ -50,7 +50,7 @@ void pin_free(struct pin *pin)
 
 static void read_events(struct pin *pin)
 {
-    struct happenings now = pin->watch ? watch_read(pin->watch) : pin->seen;
+    struct event_counts now = pin->watch ? watch_read(pin->watch) : pin->seen;
     pin->written |= now.writes != pin->seen.writes;
     pin->attributes_set |= now.attributes != pin->seen.attributes;
     pin->writer_left |= now.writers != pin->seen.writers;

@@ -14,7 +14,7 @@ struct pin {
     uint64_t device, inode, size, links;
     unsigned holders;    /* Of a lease. */
     struct watch *watch; /* Or NULL. */
-    struct happenings seen;
+    struct event_counts seen;
     bool local; /* Nothing can change the file without an event. */
 
     /* What the events have told since the times were last accepted. */

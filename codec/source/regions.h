@@ -18,6 +18,7 @@ struct regions {
     struct arena arena;
 };
 
+/* It starts empty. Closing its `source` frees it too. */
 int regions_new(struct regions **out, struct error *err);
 void regions_free(struct regions *regions);
 DEFINE_AUTO(regions_free)
@@ -34,4 +35,5 @@ int regions_add_whole(struct regions *regions, struct source *source, struct err
 
 /* The rest of the region that holds `offset`, cut to at most `size` bytes. */
 struct region regions_piece(const struct regions *regions, uint64_t size, uint64_t offset);
+/* Reads all of a piece. */
 int region_read(const struct region *region, void *out, struct error *err);

@@ -31,5 +31,7 @@ int retry_run(struct retry *retry, int (*run)(struct attempt *, struct error *),
               struct error *err);
 /* Starts no attempt on any thread for so long. One that cannot wait for that fails at once. */
 void retry_hold(struct retry *retry, uint64_t duration_ms);
+/* The terms of one attempt, for a caller that does not repeat it. */
 struct attempt attempt_within(uint64_t timeout_ms, void *context);
+/* Adds "connection" to status.json. */
 int retry_describe(struct retry *retry, json_t *status, struct error *err);

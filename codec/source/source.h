@@ -79,6 +79,7 @@ struct source {
     unsigned concurrency; /* Reads that are worth having in flight. */
 };
 
+/* Gives it one owner. `ops` is borrowed. */
 void source_init(struct source *source, const struct source_ops *ops, uint64_t size);
 /* Adds an owner, and returns the source. Each owner closes it, and the last one frees it. */
 struct source *source_share(struct source *source);
@@ -91,6 +92,7 @@ void source_unkeep(struct source *source);
 /* The `close` of a source that is one allocation and owns nothing else. */
 void source_free(struct source *source);
 
+/* Fails with EBADMSG if the range lies past the end, and as source_check() does. */
 int source_read(struct source *source, void *out, size_t size, uint64_t offset, struct error *err);
 /* For many small reads, each of which costs less than its check. Call source_check() after the
  * last, before using any of them. */
@@ -99,12 +101,14 @@ int source_read_unchecked(struct source *source, void *out, size_t size, uint64_
 /* Appends the range to `out`. */
 int source_append(struct source *source, size_t size, uint64_t offset, struct bytes *out,
                   struct error *err);
+/* Fails if the bytes may no longer be those that were opened. */
 int source_check(struct source *source, struct error *err);
 /* Whether the bytes that it lends are sure not to change until source_release(). Writers wait for
  * that, so it is for moments. Only a source_check() tells that they have not changed already. */
 bool source_hold(struct source *source);
 void source_release(struct source *source);
 DEFINE_AUTO(source_release)
+/* Adds its keys, and those of the sources beneath it, to status.json. */
 int source_describe(struct source *source, json_t *status, struct error *err);
 
 /* Says that nobody is going to read these ranges, which ascend, so that nothing is fetched ahead in
@@ -118,6 +122,7 @@ bool source_forget(struct source *source, struct extent range);
  * whether all of the range has checksums of either kind; ask after reading it. */
 int source_audit(struct source *source, struct extent range, bool *covered, struct error *err);
 
+/* A source that does not say has BACKING_NONE. */
 struct backing source_backing(struct source *source);
 /* The `backing` of a source on the disk cache. */
 struct backing backing_in_cache(struct source *source);
@@ -126,8 +131,11 @@ int source_file(struct source *source);
 
 #define AUTO_LOAN __attribute__((cleanup(loan_end)))
 
+/* Lends the start of the range, or nothing. What is lent is good only if source_check() of the
+ * lender succeeds after its use. */
 int source_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,
                 struct error *err);
+/* Takes an empty or an ended loan too. */
 void loan_end(struct loan *loan);
 /* Reads a range after all, when what source_lend() gave for it was not enough. */
 int source_finish_read(struct source *source, struct loan *loan, void *out, size_t size,
@@ -150,6 +158,7 @@ struct file_position {
 /* Writes from a position onward, and moves it along. */
 struct consumer consumer_into_file(struct file_position *position);
 
+/* Hands the range to the consumer, without a copy where it can be lent. */
 int source_pour(struct source *source, uint64_t size, uint64_t offset,
                 const struct consumer *consumer, struct error *err);
 /* Reads all of it, and keeps nothing. */

@@ -10,7 +10,7 @@
 struct watch {
     struct map_entry entry; /* The key is inotify's number, which is one for each inode. */
     unsigned users;
-    struct happenings happenings;
+    struct event_counts counts;
     bool after_attributes; /* The latest event was about attributes. */
 };
 
@@ -76,10 +76,10 @@ static void count_event(const struct inotify_event *event)
     all.gaps += (event->mask & IN_Q_OVERFLOW) != 0;
     if (!watch)
         return;
-    watch->happenings.writes += (event->mask & IN_MODIFY) != 0;
-    watch->happenings.writers += event->mask & IN_CLOSE_WRITE && !watch->after_attributes;
+    watch->counts.writes += (event->mask & IN_MODIFY) != 0;
+    watch->counts.writers += event->mask & IN_CLOSE_WRITE && !watch->after_attributes;
     watch->after_attributes = event->mask & (IN_ATTRIB | IN_MOVE_SELF);
-    watch->happenings.attributes += watch->after_attributes;
+    watch->counts.attributes += watch->after_attributes;
 }
 
 static void count_events(void)
@@ -89,12 +89,12 @@ static void count_events(void)
         count_event(&event);
 }
 
-struct happenings watch_read(struct watch *watch)
+struct event_counts watch_read(struct watch *watch)
 {
     LOCK(&all.mutex);
     count_events();
-    watch->happenings.gaps = all.gaps;
-    return watch->happenings;
+    watch->counts.gaps = all.gaps;
+    return watch->counts;
 }
 
 void watch_catch_up(void)

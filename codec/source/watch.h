@@ -4,7 +4,7 @@
 #include <stdint.h>
 
 /* How often each thing has happened since the file was first watched. */
-struct happenings {
+struct event_counts {
     uint64_t writes;
     uint64_t attributes; /* Its times, mode, owner, links or name were set. */
     uint64_t writers;    /* One closed it, and had not set its attributes just before. */
@@ -17,7 +17,6 @@ struct watch;
 struct watch *watch_begin(int fd);
 void watch_end(struct watch *watch);
 /* Covers every event that the kernel has queued by now. */
-struct happenings watch_read(struct watch *watch);
-/* For a process that may not read its files for long: takes in events before their queue is full.
- */
+struct event_counts watch_read(struct watch *watch);
+/* For a process that may not read its files for long: takes in events before the queue fills. */
 void watch_catch_up(void);

@@ -3,6 +3,7 @@
 
 #include "codec/source/seek_table.h"
 
+/* Whether the first four bytes are those of a frame, which may be a skippable one. */
 bool is_zstd(struct span start);
 /* Whether this starts a frame that ends in a checksum of its content. */
 bool zstd_has_checksum(struct span frame);
@@ -18,6 +19,7 @@ int seekable_source_wrap(struct source **source, const struct seek_table *table,
 /* Decodes pieces as they come, and hands the result to `output`. */
 struct inflater;
 
+/* Copies `output`. */
 int inflater_new(const struct consumer *output, struct inflater **out, struct error *err);
 int inflater_take(struct inflater *inflater, struct span piece, struct error *err);
 /* Fails if the input stopped inside a frame. */

@@ -19,5 +19,6 @@ enum verdict {
     SINGLED_OUT, /* By a glob of `only` that matches nothing with two or more dimensions. */
 };
 
+/* After choice_begin(), for any tensor of that volume. */
 int choice_judge(const struct choice *choice, const struct volume *volume, uint32_t index,
                  enum verdict *out, struct error *err);

@@ -35,8 +35,10 @@ static bool choose_axis(const struct scheme *scheme, const struct descriptor *d,
 {
     uint64_t longest = 0;
     for (uint32_t axis = d->rank; axis-- > 0 && longest < LONG_AXIS;)
-        if (d->shape[axis] > longest && best_block(scheme, d->shape[axis]))
-            longest = d->shape[ *best = axis];
+        if (d->shape[axis] > longest && best_block(scheme, d->shape[axis])) {
+            longest = d->shape[axis];
+            *best = axis;
+        }
     return longest;
 }
 

@@ -11,6 +11,7 @@ struct stash {
 };
 
 void stash_free(struct stash *stash);
+/* Keeps nothing if it has no room. */
 void stash_put(struct stash *stash, uint64_t first, size_t count, const float *scales);
 /* Gives false unless it has them all. It lets go of its memory when each has been asked for. */
 bool stash_take(struct stash *stash, uint64_t first, size_t count, float *scales);

@@ -14,7 +14,6 @@ struct workshop {
 
 /* Shares `input`. The caller closes `base.source`. */
 int workshop_new(struct volume *input, struct workshop **out, struct error *err);
-/* Each appends a buffer: a slice that it borrows, or a source that it takes over, also on failure.
- */
+/* Each appends a buffer: a borrowed slice, or a source that it takes over, also on failure. */
 int workshop_add_slice(struct workshop *shop, struct slice buffer, struct error *err);
 int workshop_add_whole(struct workshop *shop, struct source *buffer, struct error *err);

@@ -41,6 +41,7 @@ struct scan {
 };
 
 void scan_begin(struct scan *scan, struct array array, uint64_t position);
+/* Fails past the end of the buffer. */
 int scan_next(struct scan *scan, uint64_t *value, struct error *err);
 /* Says where the element just read lies, before an error about it. Worth -1. */
 int scan_blame(const struct scan *scan, struct error *err);

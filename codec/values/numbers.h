@@ -21,8 +21,7 @@ int64_t integer_at(const struct dtype *type, const void *elements, size_t positi
 void widen_to_float32(const struct dtype *type, const void *in, size_t count, float *out);
 /* To any type. Integers round to nearest and saturate. */
 void convert_from_float32(const struct dtype *type, const float *in, size_t count, void *out);
-/* To floats from which convert_from_float32() gives `to`, a narrower float, as if in one rounding.
- */
+/* To floats that convert_from_float32() takes to a narrower float as if in one rounding. */
 void shorten_doubles(const double *in, size_t count, const struct dtype *to, float *out);
 /* From one type of float to another, with one rounding. */
 void convert_floats(const struct dtype *from, const void *in, size_t count, const struct dtype *to,

@@ -8,6 +8,7 @@
 /* Keeps what was worked out about sparse tensors and composites. Safe to share between threads. */
 struct values;
 
+/* Borrows the volume, which must outlive the result. */
 int values_new(const struct volume *volume, struct values **out, struct error *err);
 void values_free(struct values *values);
 DEFINE_AUTO(values_free)
@@ -19,6 +20,7 @@ struct logical {
     uint64_t count;
 };
 
+/* Reads no data. */
 int values_describe(struct values *values, uint32_t index, struct logical *out, struct error *err);
 
 /* If the source already holds the item's values without gaps in this order (LAYOUT_ROW_MAJOR or

@@ -44,7 +44,7 @@ static int read_remainder(const struct volume *volume, const struct kept *file,
 }
 
 /* `err` holds a fault. Worth -1 unless the check goes on. */
-static int go_on(const struct verification *how, const struct error *err)
+static int report_fault(const struct verification *how, const struct error *err)
 {
     if (!how->report || (err->code != EBADMSG && err->code != EDAMAGED))
         return -1;
@@ -62,11 +62,11 @@ int volume_verify(const struct volume *volume, const struct verification *how, s
     for (uint32_t index = 0, count = volume->count; index < count; index++)
         if ((how->read_everything && read_buffers(volume, index, counts, err) != 0) ||
             values_verify(values, index, err) != 0)
-            TRY(go_on(how, err));
+            TRY(report_fault(how, err));
     LIST_EACH(const struct kept, file, &volume->kept)
         if (how->read_everything && file->kind == KEPT_FILE &&
             read_remainder(volume, file, counts, err) != 0)
-            TRY(go_on(how, err));
+            TRY(report_fault(how, err));
     return 0;
 }
 

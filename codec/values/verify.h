@@ -1,3 +1,4 @@
+/* What `verify` checks, and what `pack` does before it writes. */
 #pragma once
 
 #include "codec/volume/volume.h"

@@ -71,7 +71,7 @@ int builder_tolerate(struct builder *builder, struct error *err)
     return volume_note_damage(builder->volume, err->text, err);
 }
 
-/* `culprit` breaks a rule, and `victim` is damaged by that. */
+/* `err` holds the rule that `culprit` breaks, by which `victim` is damaged. */
 static int damage(struct builder *builder, uint32_t culprit, uint32_t victim, struct error *err)
 {
     volume_blame(builder->volume, culprit, err);

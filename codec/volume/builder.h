@@ -25,6 +25,7 @@ struct builder {
     struct descriptor descriptor;      /* Of the item that was added last. */
 };
 
+/* Borrows a volume that has no items yet. */
 int builder_new(struct volume *volume, struct read_rules rules, struct builder **out,
                 struct error *err);
 /* Starts the volume too. The caller closes it, also on failure. */

@@ -1,6 +1,6 @@
 /* A container has neither folders nor files, and nor has a server's listing. So a volume with them
- * is folded: an item in a folder is named by its path, files are uint8 tensors, and
- * one KV entry tells how to undo that. docs/folders.md has the format. */
+ * is folded: an item in a folder is named by its path, files are uint8 tensors, and one KV entry
+ * tells how to undo that. docs/folders.md has the format. */
 #pragma once
 
 #include "codec/volume/builder.h"

@@ -52,7 +52,9 @@ static inline const struct part *kept_parts(const struct volume *volume, const s
 
 /* The rest is for a KEPT_FILE. */
 
+/* Its `bytes`, with their source. */
 struct slice kept_bytes(const struct volume *volume, const struct kept *file);
+/* Of all of the file. */
 uint64_t kept_size(const struct volume *volume, const struct kept *file);
 /* Each appends slices of the volume's sources: all of the file, or what is in no stored part. */
 int kept_content(const struct volume *volume, const struct kept *file, struct regions *out,

@@ -20,6 +20,7 @@ struct kv_entry {
     struct span encoded; /* All after the key. */
 };
 
+/* Fails unless the section is whole, and has distinct keys and well-formed values. */
 int kv_validate(struct span section, struct error *err);
 
 /* Iteration over a valid section, which may be empty. */

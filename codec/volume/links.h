@@ -46,8 +46,7 @@ static inline struct link *volume_link(const struct volume *volume, uint32_t num
     return LIST_ITEMS(struct link *, &volume->links)[number];
 }
 
-/* Whoever can do without a file is told why it is left out. If there is nobody, that is an error.
- */
+/* Whoever can do without a file is told why it is left out. With nobody, that is an error. */
 struct witness {
     void (*tell)(void *context, const struct error *why);
     void *context;

@@ -12,6 +12,7 @@ struct stem {
     char text[MAX_STEM_SIZE + 1];
 };
 
+/* An unnamed item goes by its position, and a name that has to be cut ends in it. */
 struct stem stem_of(const struct item *item);
 /* That of a tensor with this name, which comes first in its folder. */
 struct stem stem_of_name(struct span name);

@@ -100,6 +100,7 @@ struct volume {
     struct item *chunks[ITEM_CHUNKS];
 };
 
+/* It is empty, and has one owner. */
 int volume_new(struct volume **out, struct error *err);
 /* Adds an owner, and returns the volume. Each owner closes it, and the last one frees it. */
 struct volume *volume_share(struct volume *volume);
@@ -114,6 +115,7 @@ int volume_add_source(struct volume *volume, struct source *source, uint32_t *nu
 int volume_add_layer(struct volume *volume, struct source *layer, uint32_t *number,
                      struct error *err);
 uint32_t volume_source_count(const struct volume *volume);
+/* Borrows one. It may be NULL, if no item lies in it. */
 struct source *volume_source(const struct volume *volume, uint32_t number);
 /* Fails if any of its sources has changed. */
 int volume_check(const struct volume *volume, struct error *err);
@@ -184,12 +186,14 @@ int volume_advise(struct volume *volume, struct span path, const char *text, str
 /* Keeps a copy of the first fault that it is told of. */
 int volume_note_damage(struct volume *volume, const char *text, struct error *err);
 
+/* For a volume that may be live. The bytes last as long as it does. */
 struct span volume_kv(struct volume *volume);
 /* Copies a valid section. */
 int volume_set_kv(struct volume *volume, struct span section, struct error *err);
 /* Names are unique within a scope: the nearest folder around `parent`, or the root. */
 uint32_t volume_scope(const struct volume *volume, uint32_t parent);
 bool volume_find_name(struct volume *volume, uint32_t scope, struct span name, uint32_t *index);
+/* Finds the member of `parent` at that position. */
 bool volume_find_position(const struct volume *volume, uint32_t parent, uint64_t position,
                           uint32_t *index);
 

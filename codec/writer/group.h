@@ -1,3 +1,4 @@
+/* Gathers tensors into groups by their dotted names. */
 #pragma once
 
 #include "codec/volume/volume.h"

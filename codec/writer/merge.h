@@ -22,9 +22,11 @@ struct merger {
 
 #define AUTO_MERGER __attribute__((cleanup(merger_free)))
 
+/* Free the merger afterwards, also on failure. */
 int merger_begin(struct merger *merger, enum target target, struct witness witness,
                  struct error *err);
 void merger_free(struct merger *merger);
 /* Fails if an item's name is taken, or a file's path, by one with other bytes. */
 int merger_add(struct merger *merger, struct volume *input, struct error *err);
+/* The result needs neither the merger nor the inputs. */
 int merger_finish(struct merger *merger, struct volume **out, struct error *err);

@@ -1,5 +1,4 @@
-/* Takes back what a copy of a mounted tree has in .hurray/: the KV entries, and a folder's files.
- */
+/* Takes back what a copy of a mounted tree has in .hurray/: KV entries, and a folder's files. */
 #pragma once
 
 #include "codec/volume/volume.h"

@@ -4,6 +4,7 @@
 
 #include "codec/readers/open.h"
 
+/* Judges by the names in it. Gives false for anything that cannot be listed. */
 bool is_sidecar_folder(const char *path);
 /* Items get no names unless they are `named`. The witness is told of files that no sidecar uses. */
 int sidecars_read(const char *path, bool named, const struct witness *witness, struct volume **out,

@@ -36,7 +36,7 @@ static void survey_free(struct survey *survey)
 }
 
 /* Why it has no tally, or NULL. */
-static const char *excuse_of(const struct stats *stats)
+static const char *why_skipped(const struct stats *stats)
 {
     return !stats->specimen.logical.type ? "no defined values" : stats->vast ? TOO_VAST : NULL;
 }
@@ -77,8 +77,8 @@ static void put_row(const struct stats *stats, struct bytes *out)
     bytes_printf(out, "\t");
     put_shape(specimen, out);
     bytes_printf(out, "\t");
-    if (excuse_of(stats)) {
-        bytes_printf(out, "-\t-\t-\t-\t-\t-\t-\t(%s)\n", excuse_of(stats));
+    if (why_skipped(stats)) {
+        bytes_printf(out, "-\t-\t-\t-\t-\t-\t-\t(%s)\n", why_skipped(stats));
         return;
     }
     if (tally->finite) {
@@ -130,9 +130,9 @@ static int put_line(const struct stats *stats, bool histogram, struct bytes *out
     AUTO(json_decref)
     json_t *line = json_pack("{so so so}", "name", json_of_name(specimen), "dtype",
                              json_of_type(specimen), "shape", json_of_shape(specimen));
-    TRY(excuse_of(stats) ? json_put(line, "skipped", json_string(excuse_of(stats)), err)
-                         : add_tally(stats, line, err));
-    if (histogram && !excuse_of(stats))
+    TRY(why_skipped(stats) ? json_put(line, "skipped", json_string(why_skipped(stats)), err)
+                           : add_tally(stats, line, err));
+    if (histogram && !why_skipped(stats))
         TRY(json_put(line, "histogram", json_of_histogram(&stats->histogram), err));
     return json_write(line, false, out, err);
 }

@@ -369,3 +369,11 @@ def test_other_sources_in_a_folder_are_renamed(mount):
     for path, name in ("x.hry.safetensors.safetensors", "p"), ("y.npy.safetensors", "y"):
         assert list(view_of(view / path)) == [name]
         assert_same(view_of(view / path)[name], matrix.astype(np.float16))
+
+
+def test_a_fault_in_computed_values_names_its_tensor_once():
+    """The last element of this unnamed Morton tensor lies past its buffer."""
+    holed = wire.Tensor("float32", [2, 8], [bytes(64)], "morton", wire.numbers("I", [1, 3]))
+    Path("in").write_bytes(wire.stream([holed]))
+    said = refusal(HURRAY, "pack", "in", "--stream", "--dtype", "float16", "-o", "out")
+    assert said.count("item 000000: ") == 1 and "outside its buffer" in said
