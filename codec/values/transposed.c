@@ -1,6 +1,8 @@
 /* A tensor that is stored transposed is seen as matrices, one after another, in which the elements
  * of a column lie side by side. A few rows then take a read of every column, so a reader who goes
  * through it in order is given bands. */
+#include <assert.h>
+
 #include "codec/values/bands.h"
 
 #define BAND_SIZE (16 * MIB)
@@ -132,8 +134,10 @@ static int prepare(const struct tensor *tensor, struct prepared *prepared, struc
     struct addressing plan;
     struct bands *bands;
     addressing_plan(&tensor->d, &plan);
+    uint64_t columns = matrices_of(&plan).columns;
+    assert(columns);
     NEW(bands, 1, err);
-    bands_init(bands, &ops, tensor, length - length % matrices_of(&plan).columns);
+    bands_init(bands, &ops, tensor, length - length % columns);
     prepared->state = bands;
     prepared->free_state = free_bands;
     return 0;

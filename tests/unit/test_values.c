@@ -140,7 +140,7 @@ static struct counted read_ranges(const struct descriptor *d, size_t count, size
             unravel(first + k, d->shape, d->rank, index);
             const uint8_t *wanted =
                 data.data + d->byte_offset + address_of(&plan, index) * (int64_t)width;
-            if (memcmp(got.data + k * width, wanted, width) != 0)
+            if (!span_equal(span_at(got.data + k * width, width), span_at(wanted, width)))
                 fail_msg("element %" PRIu64 " is wrong", first + k);
         }
     }
