@@ -28,9 +28,10 @@ static int connect_lease(struct tracker *tracker, struct error *err)
 {
     AUTO(peer_close) struct peer *peer = NULL;
     const struct location_options *options = tracker->options;
-    TRY(options->open.cache.offline ? peer_new(tracker->location, &peer, err)
-                                    : peer_open(tracker->location, &options->credentials,
-                                                options->open.timeout_ms, &peer, err));
+    TRY(options->open.cache.offline
+            ? peer_new(tracker->location, &peer, err)
+            : peer_open(tracker->location, &options->credentials, &options->rdma,
+                        options->open.timeout_ms, &peer, err));
     return lease_new(peer, &tracker->lease, err);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codec/readers/open.h"
+#include "net/rdma/fabric.h"
 #include "net/wire/tls.h"
 
 #define DEFAULT_TIMEOUT_MS 30000
@@ -9,6 +10,7 @@
 struct location_options {
     struct open_options open;
     struct credentials credentials;
+    struct rdma_options rdma;
     const char *keys; /* For a server without a listing: a file with one key a line. */
     bool is_sharded;  /* Each partition is only its member at `shard`; see volume_shard(). */
     uint32_t shard;

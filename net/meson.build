@@ -6,6 +6,13 @@ net_needs = [
     dependency('libmicrohttpd', version: '>= 0.9.71'),
     dependency('libssl'),
 ]
+
+# Only its headers: the library itself is loaded when RDMA is asked for.
+libfabric = dependency('libfabric', version: '>= 1.11', required: get_option('rdma'))
+if libfabric.found()
+    net_needs += [dependency('dl'), libfabric.partial_dependency(compile_args: true)]
+endif
+
 net_lib = static_library(
     'net',
     files(
@@ -52,6 +59,7 @@ net_lib = static_library(
         'place/siblings.c',
         'place/summary.c',
         'place/web.c',
+        'rdma/fabric.c',
         'server/answer.c',
         'server/catalog.c',
         'server/keys.c',
@@ -70,12 +78,16 @@ net_lib = static_library(
         'server/upload.c',
         'server/visitor.c',
         'server/walk.c',
+        'wire/announcement.c',
         'wire/connection.c',
         'wire/endpoint.c',
         'wire/message.c',
+        'wire/rdma.c',
         'wire/tls.c',
         'wire/transfer.c',
     ),
+    libfabric.found() ? files('rdma/libfabric.c', 'rdma/neighbour.c') : [],
+    c_args: libfabric.found() ? '-DHAVE_LIBFABRIC' : [],
     dependencies: net_needs,
     include_directories: root,
     implicit_include_directories: false,

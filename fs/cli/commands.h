@@ -12,7 +12,7 @@ struct arguments {
     const char *dtype, *quantize, *shard, *atol, *rtol;
     struct bytes only, except; /* const char * */
     bool help, json, stream, group, no_checksums, insecure, parallel, check, histogram;
-    uint64_t zstd_level, store_limit, transcode_limit, max_connections, max_held;
+    uint64_t zstd_level, store_limit, transcode_limit, rdma_limit, max_connections, max_held;
     uint64_t file_limit; /* How many may be open. */
     const char *subject; /* What a failure is about. A command may change it. */
     bool answer_is_no;   /* The command has worked, and still exits with 1. */

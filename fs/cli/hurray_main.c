@@ -117,11 +117,13 @@ static void arguments_free(struct arguments *arguments)
 
 static int run(const struct command *command, int argc, char **argv)
 {
-    __attribute__((cleanup(arguments_free))) struct arguments arguments = {.store_limit = 64 * GIB,
-                                                                           .transcode_limit =
-                                                                               256 * MIB,
-                                                                           .max_connections = 1024,
-                                                                           .max_held = 1024};
+    __attribute__((cleanup(arguments_free))) struct arguments arguments = {
+        .store_limit = 64 * GIB,
+        .rdma_limit = 256 * MIB,
+        .transcode_limit = 256 * MIB,
+        .max_connections = 1024,
+        .max_held = 1024,
+    };
     struct error err;
     if (parse(&command, argc, argv, &arguments, &err) != 0)
         return usage_error(command, &err);

@@ -51,6 +51,8 @@ static const char help[] =
     "  cert=FILE, key=FILE   the client's certificate and its private key\n"
     "  psk_file=FILE         a key that both ends of hurrays:// share\n"
     "  token_file=FILE       a bearer token for HTTP\n"
+    "  rdma=PROVIDER         move data by RDMA: verbs, efa, tcp or shm\n"
+    "  insecure              let RDMA bypass the encryption of hurrays://\n"
     "\n"
     "Examples:\n"
     "  mount.hurray hf://openai-community/gpt2 /mnt/model -o view=safetensors\n"

@@ -8,7 +8,7 @@
 
 #define DEFAULT_ADDRESS "hurray://127.0.0.1:" DEFAULT_PORT
 
-enum { SPARE_FILES = 256 };
+enum { SPARE_FILES = 256, FILES_OF_A_PORT = 16 };
 
 DEFINE_AUTO(tls_free)
 
@@ -22,13 +22,30 @@ static int listen_as_asked(const struct arguments *arguments, struct endpoint *e
 {
     struct credentials credentials = arguments->location.credentials;
     credentials.ca = arguments->client_ca;
-    TRY(endpoint_parse(arguments->listen ? arguments->listen : DEFAULT_ADDRESS, endpoint, err));
     if (endpoint->tls)
         TRY(tls_new(&credentials, true, tls, err));
     else if (checks_clients(arguments) || credentials.cert)
         return fail(err, EINVAL, "keys and certificates need --listen hurrays://...");
     return endpoint_listen(endpoint, checks_clients(arguments) || arguments->insecure, listener,
                            err);
+}
+
+/* Its ports get up to a quarter of the descriptors.  */
+static int open_fabric(const struct arguments *arguments, const struct endpoint *endpoint,
+                       struct fabric **out, struct error *err)
+{
+    struct rdma_options rdma = {arguments->location.rdma.provider, arguments->insecure};
+    uint64_t ports =
+        min_u64(arguments->rdma_limit / WINDOW_SIZE, arguments->file_limit / 4 / FILES_OF_A_PORT);
+    return fabric_new(&rdma, endpoint->tls, (unsigned)ports, out, err);
+}
+
+/* Another quarter is for the served files. */
+static size_t most_connections(const struct arguments *arguments, const struct fabric *fabric)
+{
+    uint64_t files = max_u64(arguments->file_limit, 4 * (uint64_t)SPARE_FILES) / 4 * 3;
+    files -= SPARE_FILES + (fabric ? FILES_OF_A_PORT * (uint64_t)fabric->most_ports : 0);
+    return min_u64(arguments->max_connections, files);
 }
 
 /* PORT and :PORT are on loopback, as the server itself is by default. */
@@ -75,6 +92,7 @@ static uint64_t warn_if_empty(void *context)
 
 static int run_service(struct arguments *arguments, struct service *service, struct error *err)
 {
+    AUTO(fabric_free) struct fabric *fabric = NULL;
     AUTO(metrics_stop) struct metrics *metrics = NULL;
     AUTO(tls_free) struct tls *tls = NULL;
     AUTO(close) int listener = -1;
@@ -84,23 +102,26 @@ static int run_service(struct arguments *arguments, struct service *service, str
     struct endpoint scraped;
     lookout.stopping = &looking.stopping;
     chore_init(&looking, warn_if_empty, &lookout);
-    /* A quarter of the descriptors is for the served files. */
-    uint64_t sockets =
-        max_u64(arguments->file_limit, 4 * (uint64_t)SPARE_FILES) / 4 * 3 - SPARE_FILES;
+    const char *address = arguments->listen ? arguments->listen : DEFAULT_ADDRESS;
+    arguments->subject = address;
+    TRY(endpoint_parse(address, &endpoint, err));
+    TRY(open_fabric(arguments, &endpoint, &fabric, err));
+    service->fabric = fabric;
     arguments->subject = arguments->metrics;
     if (arguments->metrics)
         TRY(serve_metrics(arguments->metrics, service, &scraped, &metrics, err));
-    arguments->subject = arguments->listen ? arguments->listen : DEFAULT_ADDRESS;
+    arguments->subject = address;
     TRY(listen_as_asked(arguments, &endpoint, &tls, &listener, err));
     log_address("listening", endpoint.tls ? "hurrays" : "hurray", &endpoint, "");
     if (metrics)
         log_address("metrics", "http", &scraped, "/metrics");
+    if (fabric && !fabric->ops)
+        service_log(LOG_WARNING, "serving without RDMA: %s", fabric->fallback.text);
     service_notify_ready();
 
     int result = arguments->count ? chore_start(&looking, err) : 0;
     if (result == 0)
-        result =
-            server_run(service, listener, tls, min_u64(arguments->max_connections, sockets), err);
+        result = server_run(service, listener, tls, most_connections(arguments, fabric), err);
     if (endpoint.unix_socket)
         unlink(endpoint.path);
     return result;

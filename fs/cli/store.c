@@ -12,7 +12,16 @@ static int connect_first_operand(const struct arguments *arguments, struct peer 
     if (arguments->location.open.cache.offline)
         return fail(err, EINVAL, "get, put and rm need their server, and cannot go with --offline");
     return peer_open(arguments->operands[0], &arguments->location.credentials,
-                     arguments->location.open.timeout_ms, peer, err);
+                     &arguments->location.rdma, arguments->location.open.timeout_ms, peer, err);
+}
+
+static void report_fallback(const struct arguments *arguments, struct peer *peer)
+{
+    struct error reason;
+    if (!fabric_fallback(peer->fabric, &reason))
+        return;
+    error_prefix(&reason, "fell back from RDMA");
+    report(arguments->operands[0], reason.text);
 }
 
 int command_get(struct arguments *arguments, struct error *err)
@@ -30,9 +39,10 @@ int command_get(struct arguments *arguments, struct error *err)
         request.flags |= ALLOW_TRANSCODE;
     }
     TRY(connect_first_operand(arguments, &peer, err));
-    return peer_get(peer, request, arguments->output, err)
-               ? fail_within(err, "key %s", arguments->operands[1])
-               : 0;
+    if (peer_get(peer, request, arguments->output, err) != 0)
+        return fail_within(err, "key %s", arguments->operands[1]);
+    report_fallback(arguments, peer);
+    return 0;
 }
 
 /* Whether one item is meant, and can go by itself without losing a name or a file. */
@@ -79,6 +89,7 @@ int command_put(struct arguments *arguments, struct error *err)
     if (choose_item(volume, key, &index) ? peer_put_item(peer, key, volume, index, err)
                                          : put_folder(peer, key, volume, &notes, err))
         return fail_within(err, "key %s", arguments->operands[1]);
+    report_fallback(arguments, peer);
     notes_print(&notes);
     return 0;
 }

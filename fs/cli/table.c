@@ -160,6 +160,11 @@ static const struct flag shared_flags[] = {
     {{.name = "key"}, CLIENTS | SERVE, "FILE", "the private key of that certificate"},
     {{.name = "psk_file"}, CLIENTS | SERVE, "FILE", "a key that both ends of hurrays:// share"},
     {{.name = "token_file"}, READERS | SERVE, "FILE", "a bearer token for HTTP"},
+    {{.name = "rdma"},
+     READERS | GET | SERVE,
+     "PROVIDER",
+     "move data by RDMA: verbs, efa, tcp or shm"},
+    {{.name = "insecure"}, READERS | GET, NULL, "let RDMA bypass the encryption of hurrays://"},
 };
 
 bool flag_is_shared(const struct flag *flag)
@@ -217,7 +222,9 @@ void command_flags(const struct command *command, struct arguments *a, struct fl
          SERVE, "SIZE", "how much the store may hold (64G)"},
         {{"client_ca", .text = &a->client_ca}, SERVE, "FILE", "who vouches for clients, in PEM"},
         {{"insecure", .flag = &a->insecure},
-         SERVE, NULL, "let anyone read and write, also beyond loopback"},
+         SERVE, NULL, "let anyone read and write, also beyond loopback, and let RDMA bypass TLS"},
+        {{"rdma_limit", .number = &a->rdma_limit, .unit = UNIT_BYTES, .lowest = WINDOW_SIZE,
+          .highest = 16 * GIB}, SERVE, "SIZE", "memory that RDMA may pin (256M)"},
         {{"metrics", .text = &a->metrics}, SERVE, "[HOST:]PORT", "serve Prometheus metrics"},
         {{"max_connections", .number = &a->max_connections, .lowest = 1, .highest = 16384},
          SERVE, "N", "beyond these, the most idle one is closed (1024)"},

@@ -35,6 +35,8 @@ void settings_add_location(struct settings *settings, struct location_options *o
         {"key", .text = &options->credentials.key},
         {"psk_file", .text = &options->credentials.psk_file},
         {"token_file", .text = &options->credentials.token_file},
+        {"rdma", .text = &options->rdma.provider},
+        {"insecure", .flag = &options->rdma.insecure},
     };
     options->open.timeout_ms = DEFAULT_TIMEOUT_MS;
     settings_add(settings, shared, COUNT_OF(shared));

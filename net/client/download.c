@@ -72,7 +72,7 @@ static int take_announcement(struct reception *r, uint32_t lane_number, struct s
         return fail(err, EDOM, "the server's shards do not belong together");
 
     TRY(append_descriptor(r, announcement.descriptor, err));
-    *lane = (struct lane){true, true, {announcement.size, 0}, download->size};
+    *lane = (struct lane){true, true, {.size = announcement.size}, download->size};
     download->size += announcement.size;
     r->awaited += (uint64_t)r->d.composite.member_count - 1;
     r->unfinished++;
@@ -113,6 +113,8 @@ static int receive_item(struct connection *c, void *context, struct error *err)
         download->filling ? filling_start(download->filling) : consumer_into_file(&r->position);
     if (!download->filling && ftruncate(download->fd, 0) != 0)
         return fail_errno(err, "cannot write");
+    if (download->filling) /* Its readers would not wait for the end. */
+        rdma_give_up(c, &(struct error){ECOMM, "the server has no listing"});
 
     uint32_t lanes = download->request.flags & PARALLEL_OK ? MAX_SHARDS : 1;
     uint32_t stream = client_new_streams(c, lanes);

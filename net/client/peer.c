@@ -35,7 +35,7 @@ int client_next(struct connection *c, uint32_t first_stream, uint32_t count, str
     if (header->type == ERROR_MESSAGE) {
         AUTO_BYTES struct bytes payload = {0};
         TRY(message_read_payload(c, header, &payload, err));
-        message_parse_error(bytes_span(&payload), err);
+        message_parse_error(c, bytes_span(&payload), err);
         c->torn = true; /* An ERROR gets no answer, and later requests may still have theirs. */
         return -1;
     }
@@ -61,7 +61,7 @@ int client_receive_bytes(struct connection *c, uint32_t stream, uint64_t least, 
                   announcement.size, most);
 
     TRY(take(c, context, (struct extent){0}, err));
-    for (struct inflow inflow = {announcement.size, 0}; header.type != TENSOR_DATA_END;) {
+    for (struct inflow inflow = {.size = announcement.size}; header.type != TENSOR_DATA_END;) {
         struct extent frame;
         TRY(client_next(c, stream, 1, &header, err));
         TRY(inflow_accept(c, &header, &inflow, &frame, err));
@@ -109,14 +109,14 @@ void peer_address(const struct peer *peer, struct span key, struct bytes *out)
     bytes_printf(out, "%s%.*s", key.size ? "/" : "", SPAN_FORMAT(key));
 }
 
-static int greet(struct connection *c, struct error *err)
+static int greet(struct connection *c, struct fabric *fabric, struct error *err)
 {
     AUTO_BYTES struct bytes payload = {0};
     struct header header;
     struct hello hello;
     uint32_t stream = client_new_streams(c, 1);
     c->own_limit = MESSAGE_LIMIT;
-    TRY(hello_write(c, CLIENT_HELLO, stream, CAN_SEND_SHARDS, err));
+    TRY(hello_write(c, CLIENT_HELLO, stream, CAN_SEND_SHARDS | rdma_capability(fabric), err));
     TRY(client_next(c, 0, UINT32_MAX, &header, err));
     PROTOCOL_RULE(header.type == SERVER_HELLO, err, "the answer is not a SERVER_HELLO");
     TRY(message_read_payload(c, &header, &payload, err));
@@ -124,6 +124,7 @@ static int greet(struct connection *c, struct error *err)
     if (hello.version > PROTOCOL_VERSION)
         return fail(err, EPROTONOSUPPORT, "the server insists on protocol version %u",
                     hello.version);
+    rdma_agree(c, fabric, &hello);
     return 0;
 }
 
@@ -145,7 +146,7 @@ static int connect_peer(struct peer *peer, struct attempt *attempt, struct conne
     TRY(endpoint_connect(&peer->endpoint, attempt->silence_ms, &fd, err));
     TRY(connection_new(fd, peer->tls, peer->endpoint.host, attempt->silence_ms, &c, err));
     c->attempt = attempt;
-    if (greet(c, err) != 0) {
+    if (greet(c, peer->fabric, err) != 0) {
         complain(c, err);
         return fail_within(err, "no Level 3 greeting");
     }
@@ -263,12 +264,14 @@ int peer_new(const char *url, struct peer **out, struct error *err)
     return 0;
 }
 
-int peer_open(const char *url, const struct credentials *credentials, uint64_t timeout_ms,
-              struct peer **out, struct error *err)
+int peer_open(const char *url, const struct credentials *credentials,
+              const struct rdma_options *rdma, uint64_t timeout_ms, struct peer **out,
+              struct error *err)
 {
     AUTO(peer_close) struct peer *peer = NULL;
     TRY(peer_new(url, &peer, err));
     peer->retry.timeout_ms = timeout_ms;
+    TRY(fabric_new(rdma, peer->endpoint.tls, 2 * PEER_CONNECTIONS, &peer->fabric, err));
     if (peer->endpoint.tls)
         TRY(tls_new(credentials, false, &peer->tls, err));
     else if (credentials->psk_file || credentials->cert || credentials->ca)
@@ -292,6 +295,13 @@ void peer_close(struct peer *peer)
         return;
     while (peer->idle_count)
         connection_free(peer->idle[--peer->idle_count]);
+    fabric_free(peer->fabric);
     tls_free(peer->tls);
     free(peer);
+}
+
+int peer_describe(struct peer *peer, json_t *status, struct error *err)
+{
+    TRY(retry_describe(&peer->retry, status, err));
+    return fabric_describe(peer->fabric, json_object_get(status, "connection"), err);
 }

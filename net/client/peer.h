@@ -11,6 +11,7 @@ struct peer {
     atomic_uint owners;
     struct endpoint endpoint;
     struct tls *tls;
+    struct fabric *fabric; /* Or NULL. */
     struct retry retry;
 
     pthread_mutex_t mutex;
@@ -22,11 +23,14 @@ struct peer {
 /* Knows only the address, and so is of use offline. */
 int peer_new(const char *url, struct peer **out, struct error *err);
 /* Connects once, so that a host that cannot be reached is an error here and now. */
-int peer_open(const char *url, const struct credentials *credentials, uint64_t timeout_ms,
-              struct peer **out, struct error *err);
+int peer_open(const char *url, const struct credentials *credentials,
+              const struct rdma_options *rdma, uint64_t timeout_ms, struct peer **out,
+              struct error *err);
 struct peer *peer_share(struct peer *peer);
 void peer_close(struct peer *peer);
 DEFINE_AUTO(peer_close)
+/* Adds `connection` to status.json. */
+int peer_describe(struct peer *peer, json_t *status, struct error *err);
 
 /* Runs an exchange on a connection of its own, again on another if the link fails. An exchange that
  * leaves an answer unread sets the connection's `torn`, and one that need not start over tells the

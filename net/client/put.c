@@ -76,24 +76,18 @@ struct container_sink {
     struct sink sink;
     struct span key;
     struct volume *volume;
-    uint64_t size, sent;
-    struct connection *c;
-    uint32_t stream;
+    uint64_t size;
+    struct outflow flow;
 };
 
 static int send_piece(struct sink *sink, struct span data, struct error *err)
 {
-    struct container_sink *container = (struct container_sink *)sink;
-    TRY(data_write_piece(container->c, container->stream, data, container->sent, err));
-    container->sent += data.size;
-    return 0;
+    return outflow_write(&((struct container_sink *)sink)->flow, data, err);
 }
 
 static int send_end(struct sink *sink, struct error *err)
 {
-    struct container_sink *container = (struct container_sink *)sink;
-    return message_write_header(container->c,
-                                (struct header){TENSOR_DATA_END, container->stream, 0}, err);
+    return outflow_end(&((struct container_sink *)sink)->flow, err);
 }
 
 /* Answers come in order, so the second check hears of a refusal before any data is sent. */
@@ -104,15 +98,14 @@ static int send_container(struct connection *c, void *context, struct error *err
         "'hurray pack --stream' makes of a composite by dropping its names";
     struct container_sink *container = context;
     TRY(check_store(c, only_items, err));
-    container->c = c;
-    container->stream = client_new_streams(c, 1);
-    container->sent = 0;
+    uint32_t stream = client_new_streams(c, 1);
     c->silence_ms = max_u64(c->silence_ms, ACK_PATIENCE_MS);
-    TRY(announce_bytes(c, TENSOR_PUT, container->stream, container->key, container->size, err));
+    TRY(announce_bytes(c, TENSOR_PUT, stream, container->key, container->size, err));
     TRY(check_store(c, only_items, err));
+    TRY(outflow_begin(c, stream, container->size, &container->flow, err));
     TRY(volume_write_to(container->volume, &(struct write_options){.verb = "sending"},
                         &container->sink, err));
-    return await_acknowledgement(c, container->stream, err);
+    return await_acknowledgement(c, stream, err);
 }
 
 int peer_put_container(struct peer *peer, struct span name, struct volume *volume,

@@ -92,7 +92,11 @@ static int take_frame(struct connection *c, void *context, struct extent frame, 
         TRY(connection_read(c, room.data, room.size, err));
         reading->received += room.size;
     }
-    pass_on(c, reading->landing, reading->checked ? reading->received : reading->landing->filled);
+    bool is_final = reading->checked && !c->rdma.awaits_end;
+    pass_on(c, reading->landing, is_final ? reading->received : reading->landing->filled);
+    if (frame.size && c->rdma.fabric && !c->rdma.awaits_end)
+        fabric_note_fallback(c->rdma.fabric,
+                             &(struct error){ECOMM, "the server chose frames; its log says why"});
     return 0;
 }
 
@@ -154,7 +158,7 @@ static int ranges_fetch(struct source *source, struct landing *landing, uint64_t
 
 static int ranges_describe(struct source *source, json_t *status, struct error *err)
 {
-    return retry_describe(&((struct ranges *)source)->peer->retry, status, err);
+    return peer_describe(((struct ranges *)source)->peer, status, err);
 }
 
 static void ranges_close(struct source *source)

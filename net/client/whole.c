@@ -195,7 +195,7 @@ static int whole_describe(struct feed *feed, json_t *status, struct error *err)
 {
     struct whole *whole = whole_of(feed);
     TRY(cache_describe(whole->folder, status, err));
-    return retry_describe(&whole->peer->retry, status, err);
+    return peer_describe(whole->peer, status, err);
 }
 
 static int find_listed(struct whole *whole, const char *keys, struct error *err)

@@ -31,6 +31,9 @@ static void render(struct service *service, struct bytes *out)
     put_number(out, "errors_total", counters->errors, "Requests that the server failed at.");
     put_number(out, "sent_bytes_total", counters->sent, "Bytes sent to clients.");
     put_number(out, "received_bytes_total", counters->received, "Bytes received from clients.");
+    if (service->fabric)
+        put_number(out, "rdma_bytes_total", service->fabric->bytes,
+                   "Bytes sent and received over RDMA.");
     put_heading(out, "listing_seconds", "summary", "Time spent walking for listings.");
     bytes_printf(out, "hurray_listing_seconds_sum %.6f\nhurray_listing_seconds_count %" PRIu64 "\n",
                  (double)service->listings.walked_us / 1e6, service->listings.walks);

@@ -12,19 +12,15 @@
 /* A follower holds old versions beside those of its latest listing. */
 enum { HOLDS_PER_LISTED_FILE = 4 };
 
-static int send_slices(struct client *client, uint32_t stream, const struct slice *slices,
-                       size_t count, struct error *err)
+static int send_slice(struct client *client, uint32_t stream, struct slice slice, struct error *err)
 {
-    uint64_t size = 0;
-    for (size_t i = 0; i < count; i++)
-        size += slices[i].size;
-    TRY(announce_bytes(client->c, TENSOR_DESCRIPTOR, stream, span_of(""), size, err));
-    return data_write(client->c, stream, slices, count, err);
+    TRY(announce_bytes(client->c, TENSOR_DESCRIPTOR, stream, span_of(""), slice.size, err));
+    return data_write(client->c, stream, &slice, 1, err);
 }
 
 static int send_nothing(struct client *client, uint32_t stream, struct error *err)
 {
-    return send_slices(client, stream, &(struct slice){0}, 1, err);
+    return send_slice(client, stream, (struct slice){0}, err);
 }
 
 static bool may_hold_more(const struct client *client)
@@ -47,8 +43,8 @@ static int await_listing(struct client *client, struct listing_job *job, struct 
 static int send_listing(struct client *client, uint32_t stream, const struct listing_job *job,
                         struct error *err)
 {
-    AUTO(regions_free) struct regions *end = NULL;
     AUTO_BYTES struct bytes records = {0};
+    struct outflow frames = {.c = client->c, .stream = stream};
     struct short_text version;
     LIST_EACH(struct offer *const, offer, &job->held) {
         if (may_hold_more(client))
@@ -59,10 +55,11 @@ static int send_listing(struct client *client, uint32_t stream, const struct lis
     record_put(&records, RECORD_VERSION, NULL, span_of(version.text));
     record_put(&records, RECORD_CHECKED, NULL, span_of(""));
     TRY(bytes_check(&records, err));
-    TRY(regions_new(&end, err));
-    TRY(regions_borrow_bytes(end, bytes_span(&records), err));
-    struct slice both[] = {{job->records, 0, job->records->size}, {&end->source, 0, records.size}};
-    return send_slices(client, stream, both, COUNT_OF(both), err);
+    TRY(announce_bytes(client->c, TENSOR_DESCRIPTOR, stream, span_of(""),
+                       job->records->size + records.size, err));
+    TRY(outflow_write_slice(&frames, (struct slice){job->records, 0, job->records->size}, err));
+    TRY(outflow_write(&frames, bytes_span(&records), err));
+    return outflow_end(&frames, err);
 }
 
 /* Sends nothing if the listing has the version that is `known`, unless that is NULL. */
@@ -139,7 +136,7 @@ static int answer_range(struct client *client, uint32_t stream, struct span key,
         return err->code == EINTR ? -1 : fail_changed(err);
     }
     return range_fits(range.offset, range.size, data->source.size)
-               ? send_slices(client, stream, &range, 1, err)
+               ? send_slice(client, stream, range, err)
                : fail_outside(err);
 }
 
@@ -206,7 +203,7 @@ static int answer_container(struct client *client, uint32_t stream, struct span 
     if (!offer || !offer_is_stored_folder(offer))
         return fail(err, ENOTDIR, "no stored folder has this key");
     struct source *file = offer->shown->source;
-    return send_slices(client, stream, &(struct slice){file, 0, file->size}, 1, err);
+    return send_slice(client, stream, (struct slice){file, 0, file->size}, err);
 }
 
 static int answer_remove(struct client *client, uint32_t stream, struct span key, struct error *err)

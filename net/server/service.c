@@ -28,8 +28,8 @@ static bool is_repeat(struct service *service, const char *client, const char *w
 /* Whether the client asked for something that it cannot have, with the server in good order. */
 static bool is_refusal(const struct error *problem)
 {
-    static const int codes[] = {EPERM,  EACCES, ENOENT,   ESTALE,  EDQUOT,
-                                ENODEV, EPROTO, EMSGSIZE, EBADMSG, EPROTONOSUPPORT};
+    static const int codes[] = {EPERM,  EACCES,   ENOENT,  ESTALE,          EDQUOT, ENODEV,
+                                EPROTO, EMSGSIZE, EBADMSG, EPROTONOSUPPORT, ECOMM};
     for (size_t i = 0; i < COUNT_OF(codes); i++)
         if (problem->code == codes[i])
             return true;

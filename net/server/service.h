@@ -1,6 +1,7 @@
 /* What the connections of one server share. */
 #pragma once
 
+#include "net/rdma/fabric.h"
 #include "net/server/listing.h"
 
 enum request_kind {
@@ -23,6 +24,7 @@ struct counters {
 struct service {
     struct library *library;
     struct listings listings;
+    struct fabric *fabric;    /* Or NULL. */
     bool trusts_everyone;     /* Clients have shown a key, or nobody cares. */
     uint64_t transcode_limit; /* Memory for all transcoding at one time. */
     _Atomic uint64_t transcoding;

@@ -131,13 +131,14 @@ static int take_data(struct session *s, const struct header *header, struct erro
     bool published;
     if (!upload || !upload->receiving) {
         TRY(connection_read(s->client.c, NULL, header->size, err));
-        PROTOCOL_RULE(!upload && was_closed(s, header->stream, false), err,
+        /* Whoever offered RDMA may take the ERROR for declining that, and so needs another. */
+        PROTOCOL_RULE(!upload && was_closed(s, header->stream, header->type == RDMA_REGISTER), err,
                       "data came without a TENSOR_PUT");
         return 0;
     }
     set_subject(s, "an upload of", upload->key);
     TRY(inflow_accept(s->client.c, header, &upload->inflow, &frame, err));
-    if (header->type == TENSOR_DATA) {
+    if (header->type != TENSOR_DATA_END) {
         uint64_t start = upload->size - upload->inflow.size + frame.offset;
         struct file_position position = {upload->draft.output.fd, start};
         struct consumer file = consumer_into_file(&position);
@@ -158,15 +159,13 @@ static int take_message(struct session *s, const struct header *header, struct e
     AUTO_BYTES struct bytes payload = {0};
     if (header->type == PING)
         return message_answer_ping(s->client.c, header, err);
-    if (header->type == TENSOR_DATA || header->type == TENSOR_DATA_END)
+    if (is_about_data(header))
         return take_data(s, header, err);
     TRY(message_read_payload(s->client.c, header, &payload, err));
     if (header->type == ERROR_MESSAGE)
         close_stream(s, header->stream);
     if (header->type == ERROR_MESSAGE || header->type == PONG)
         return 0;
-    PROTOCOL_RULE(header->type != RDMA_REGISTER && header->type != RDMA_READY, err,
-                  "this server does not offer RDMA");
     PROTOCOL_RULE(header->type == TENSOR_REQUEST || header->type == TENSOR_PUT, err,
                   "message type 0x%X is not one that a client sends here", header->type);
     PROTOCOL_RULE(header->stream, err, "stream 0 is reserved");
@@ -181,8 +180,10 @@ static int greet(struct session *s, struct header *header, struct error *err)
     PROTOCOL_RULE(header->type == CLIENT_HELLO, err, "the first message must be a CLIENT_HELLO");
     TRY(message_read_payload(s->client.c, header, &payload, err));
     TRY(hello_parse(s->client.c, bytes_span(&payload), &s->hello, err));
-    return hello_write(s->client.c, SERVER_HELLO, header->stream, CAN_TRANSCODE | CAN_SEND_SHARDS,
-                       err);
+    struct fabric *fabric = s->client.service->fabric;
+    rdma_agree(s->client.c, fabric, &s->hello);
+    return hello_write(s->client.c, SERVER_HELLO, header->stream,
+                       CAN_TRANSCODE | CAN_SEND_SHARDS | rdma_capability(fabric), err);
 }
 
 static bool is_fatal(const struct error *problem)
@@ -206,6 +207,14 @@ static void count_traffic(struct client *client)
     client->c->sent = client->c->received = 0;
 }
 
+static void note_fallback(struct client *client)
+{
+    struct error *trouble = &client->c->rdma.trouble;
+    if (trouble->code)
+        service_note_failure(client->service, client->visitor.label, "RDMA", trouble);
+    trouble->code = 0;
+}
+
 /* Only ever ends by failing. `header` is then that of the message at fault. */
 static int converse(struct session *s, struct header *header, struct error *err)
 {
@@ -215,6 +224,7 @@ static int converse(struct session *s, struct header *header, struct error *err)
         c->silence_ms = IDLE_MS;
         snprintf(s->subject, sizeof s->subject, "a message");
         count_traffic(&s->client);
+        note_fallback(&s->client);
         TRY(message_read_header(c, header, err));
         c->silence_ms = SILENCE_MS;
         if (take_message(s, header, &problem) == 0)

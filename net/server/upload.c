@@ -72,7 +72,7 @@ int upload_announce(struct upload *upload, const struct announcement *announceme
     if (upload->builder)
         TRY(add_descriptor(upload, announcement->descriptor, err));
     upload->size = end;
-    upload->inflow = (struct inflow){announcement->size, 0};
+    upload->inflow = (struct inflow){.size = announcement->size};
     upload->receiving = true;
     return 0;
 }

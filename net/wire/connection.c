@@ -31,6 +31,9 @@ void connection_free(struct connection *c)
 {
     if (!c)
         return;
+    port_close(c->rdma.exposed);
+    port_close(c->rdma.reading);
+    bytes_free(&c->postponed);
     SSL_free(c->session);
     close(c->fd);
     free(c);
@@ -112,27 +115,64 @@ int connection_write(struct connection *c, struct span data, struct error *err)
     return 0;
 }
 
+/* Takes up to `size` of the bytes that are here already. */
+static struct span take_input(struct connection *c, size_t size)
+{
+    struct span input = c->fetched;
+    if (input.size) {
+        input.size = min_u64(size, input.size);
+        c->fetched = span_at(input.data + input.size, c->fetched.size - input.size);
+    } else if (!c->looks_ahead && c->postponed_start < c->postponed.size) {
+        input = span_at(c->postponed.data + c->postponed_start,
+                        min_u64(size, c->postponed.size - c->postponed_start));
+        c->postponed_start += input.size;
+    } else {
+        input = span_at(c->in + c->in_start, min_u64(size, c->in_end - c->in_start));
+        c->in_start += input.size;
+    }
+    return input;
+}
+
 int connection_read(struct connection *c, void *out, size_t size, struct error *err)
 {
     for (size_t done = 0, moved; done < size; done += moved) {
-        moved = size - done;
-        if (c->in_start == c->in_end) {
-            TRY(connection_flush(c, err));
-            if (out && moved >= sizeof c->in) {
-                TRY(move(c, false, (uint8_t *)out + done, &moved, err));
-                continue;
-            }
+        struct span input = take_input(c, size - done);
+        moved = input.size;
+        if (out && input.size)
+            memcpy((uint8_t *)out + done, input.data, input.size);
+        if (input.size)
+            continue;
+        TRY(connection_flush(c, err));
+        if (out && size - done >= sizeof c->in) {
+            moved = size - done;
+            TRY(move(c, false, (uint8_t *)out + done, &moved, err));
+        } else {
             size_t room = sizeof c->in;
             TRY(move(c, false, c->in, &room, err));
             c->in_start = 0;
             c->in_end = room;
         }
-        moved = min_u64(moved, c->in_end - c->in_start);
-        if (out)
-            memcpy((uint8_t *)out + done, c->in + c->in_start, moved);
-        c->in_start += moved;
     }
     return 0;
+}
+
+bool connection_has_input(const struct connection *c)
+{
+    return c->in_start < c->in_end || (c->session && SSL_has_pending(c->session));
+}
+
+int connection_postpone(struct connection *c, struct span header, struct span payload,
+                        struct error *err)
+{
+    struct bytes *postponed = &c->postponed;
+    if (c->postponed_start) {
+        postponed->size -= c->postponed_start;
+        memmove(postponed->data, postponed->data + c->postponed_start, postponed->size);
+        c->postponed_start = 0;
+    }
+    bytes_put(postponed, header);
+    bytes_put(postponed, payload);
+    return bytes_check(postponed, err);
 }
 
 int connection_pour(struct connection *c, uint64_t size, const struct consumer *consumer,

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "codec/source/retry.h"
+#include "net/rdma/fabric.h"
 #include "net/wire/tls.h"
 
 struct connection {
@@ -17,7 +18,18 @@ struct connection {
     bool has_holds;             /* A client's: the server knows what to keep for it. */
     uint64_t sent, received;    /* Bytes. */
     _Atomic uint64_t active_at; /* When a message last went through whole. */
+    struct {
+        struct fabric *fabric;          /* NULL: data goes in frames. */
+        struct port *exposed, *reading; /* Each is opened when it is first needed. */
+        struct error trouble;           /* Why the fabric was given up, if it was. */
+        bool awaits_end;                /* The bytes that came last are not to be used before it. */
+    } rdma;
 
+    /* Input is read from these in turn, and then from the socket. */
+    struct span fetched;    /* The rest of a message, which came over the fabric. */
+    struct bytes postponed; /* Messages that came while an answer was awaited, */
+    size_t postponed_start; /* from here on. */
+    bool looks_ahead;       /* Those are passed over for now. */
     size_t in_start, in_end, out_size;
     uint8_t in[8 * KIB], out[8 * KIB];
 };
@@ -30,6 +42,11 @@ DEFINE_AUTO(connection_free)
 
 /* Sends what is buffered before it waits. `out` may be NULL, to skip bytes. */
 int connection_read(struct connection *c, void *out, size_t size, struct error *err);
+/* Whether bytes have left the socket, but have been neither read nor postponed. */
+bool connection_has_input(const struct connection *c);
+/* Has a message that was read while the connection `looks_ahead` come again afterwards. */
+int connection_postpone(struct connection *c, struct span header, struct span payload,
+                        struct error *err);
 /* Reads all `size` bytes even if the consumer fails, so that the next message can be found. */
 int connection_pour(struct connection *c, uint64_t size, const struct consumer *consumer,
                     struct error *err);

@@ -9,9 +9,22 @@ static const struct {
     uint32_t wire;
     int code;
 } error_codes[] = {
-    {0x01, EPROTONOSUPPORT}, {0x02, ENOENT},  {0x02, EISDIR},   {0x02, ENOTDIR},  {0x05, ENODEV},
-    {0x06, EPROTO},          {0x06, EBADMSG}, {0x07, EMSGSIZE}, {0x08, EDOM},     {0xF0, ESTALE},
-    {0xF1, EPERM},           {0xF2, EDQUOT},  {0xF2, ENOSPC},   {0xF4, EDAMAGED}, {0xF3, EIO},
+    {0x01, EPROTONOSUPPORT},
+    {0x02, ENOENT},
+    {0x02, EISDIR},
+    {0x02, ENOTDIR},
+    {0x05, ENODEV},
+    {0x06, EPROTO},
+    {0x06, EBADMSG},
+    {0x07, EMSGSIZE},
+    {0x08, EDOM},
+    {0xF0, ESTALE},
+    {0xF1, EPERM},
+    {0xF2, EDQUOT},
+    {0xF2, ENOSPC},
+    {0xF4, EDAMAGED},
+    {0xF5, ECOMM},
+    {0xF3, EIO},
 };
 
 int message_read_header(struct connection *c, struct header *header, struct error *err)
@@ -78,7 +91,7 @@ int message_write_error(struct connection *c, uint32_t stream, const struct erro
     return message_write(c, ERROR_MESSAGE, stream, &payload, err);
 }
 
-void message_parse_error(struct span payload, struct error *problem)
+void message_parse_error(const struct connection *c, struct span payload, struct error *problem)
 {
     struct cursor in = {payload, false};
     uint64_t wire = cursor_number(&in, 4);
@@ -87,8 +100,14 @@ void message_parse_error(struct span payload, struct error *problem)
     while (row + 1 < COUNT_OF(error_codes) && error_codes[row].wire != wire)
         row++;
     text.size = min_u64(text.size, 600);
-    error_set(problem, error_codes[row].code, "the server says: %.*s (error 0x%02" PRIX64 ")",
-              SPAN_FORMAT(text), wire);
+    error_set(problem, error_codes[row].code, "the %s says: %.*s (error 0x%02" PRIX64 ")",
+              c->attempt ? "server" : "client", SPAN_FORMAT(text), wire);
+}
+
+bool error_is_our_refusal(struct span payload)
+{
+    uint64_t wire = cursor_number(&(struct cursor){payload, false}, 4);
+    return wire >= 0xF1 && wire <= 0xF3;
 }
 
 /* Keeps the layouts that we know by name; an extension's entry carries data that is skipped. */

@@ -18,10 +18,12 @@ enum message_type {
     PONG,
     RDMA_REGISTER,
     RDMA_READY,
+    RDMA_PIECE = 0xF0, /* Ours, and only for a peer that has taken an rkey of ours. */
+    RDMA_TAKEN,
 };
 
 enum { PROTOCOL_VERSION = 1, SMALLEST_MESSAGE_LIMIT = 16 };
-enum { CAN_TRANSCODE = 1 << 0, CAN_SEND_SHARDS = 1 << 1 };
+enum { CAN_TRANSCODE = 1 << 0, CAN_SEND_SHARDS = 1 << 1, RDMA_DATA_PLANE = 1 << 2 };
 enum { ALLOW_TRANSCODE = 1 << 0, PARALLEL_OK = 1 << 1 };
 
 #define PROTOCOL_RULE(rule, err, ...)                                                              \
@@ -49,7 +51,9 @@ int message_answer_ping(struct connection *c, const struct header *header, struc
 /* An ERROR carries a `struct error`: its code maps to the protocol's and back. */
 int message_write_error(struct connection *c, uint32_t stream, const struct error *problem,
                         struct error *err);
-void message_parse_error(struct span payload, struct error *problem);
+void message_parse_error(const struct connection *c, struct span payload, struct error *problem);
+/* Whether the ERROR has a code with which our server refuses something, or says that it failed. */
+bool error_is_our_refusal(struct span payload);
 
 struct hello {
     uint32_t version, limit;

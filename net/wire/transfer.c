@@ -4,125 +4,120 @@
 
 enum { OFFSET_SIZE = 8 };
 
-int announcement_write(struct connection *c, uint32_t type, uint32_t stream,
-                       const struct descriptor *d, struct announcement announcement,
-                       struct error *err)
-{
-    AUTO_BYTES struct bytes descriptor = {0};
-    AUTO_BYTES struct bytes payload = {0};
-    TRY(descriptor_encode(d, &descriptor, err));
-    if (type == TENSOR_PUT)
-        bytes_counted(&payload, announcement.key, 4);
-    bytes_counted(&payload, bytes_span(&descriptor), type == TENSOR_PUT ? 4 : 0);
-    bytes_number(&payload, descriptor_data_size(d), 8);
-    if (type == TENSOR_DESCRIPTOR) {
-        bytes_number(&payload, announcement.shard, 4);
-        bytes_number(&payload, max_u64(announcement.shards, 1), 4);
-    }
-    return message_write(c, type, stream, &payload, err);
-}
-
-static int parse_fields(uint32_t type, struct span payload, struct announcement *out,
-                        struct descriptor *d, struct error *err)
-{
-    struct cursor in = {payload, false};
-    size_t size;
-    *out = (struct announcement){.shards = 1};
-    if (type == TENSOR_PUT) {
-        out->key = cursor_counted(&in, 4);
-        size = cursor_number(&in, 4);
-    } else {
-        TRY(descriptor_measure(payload, &size, err));
-    }
-    out->descriptor = cursor_take(&in, size);
-    out->size = cursor_number(&in, 8);
-    if (type == TENSOR_DESCRIPTOR) {
-        out->shard = (uint32_t)cursor_number(&in, 4);
-        out->shards = (uint32_t)cursor_number(&in, 4);
-    }
-    REQUIRE(!in.overrun && !in.rest.size, err, "its fields do not fill its payload");
-    REQUIRE(out->shard < out->shards, err, "shard_index is not below total_shards");
-    TRY(descriptor_decode(out->descriptor, d, err));
-    REQUIRE(out->size == descriptor_data_size(d) && out->size < MAX_SOURCE_SIZE, err,
-            "total_data_bytes is not the size of its buffers, or is absurd");
-    for (unsigned i = 0; i < d->buffer_count; i++)
-        REQUIRE(!d->buffers[i].sync_mode, err,
-                "a buffer from another machine must be producer_synced");
-    return 0;
-}
-
-int announcement_parse(uint32_t type, struct span payload, struct announcement *out,
-                       struct descriptor *d, struct error *err)
-{
-    if (parse_fields(type, payload, out, d, err) == 0)
-        return 0;
-    err->code = EPROTO;
-    return fail_within(err, type == TENSOR_PUT ? "bad TENSOR_PUT" : "bad TENSOR_DESCRIPTOR");
-}
-
 static size_t frame_size(const struct connection *c, uint64_t wanted)
 {
     return min_u64(wanted, min_u64(LARGEST_FRAME, c->peer_limit - OFFSET_SIZE));
 }
 
-static int begin_frame(struct connection *c, uint32_t stream, struct extent frame,
-                       struct error *err)
+static int begin_frame(struct outflow *flow, size_t size, struct error *err)
 {
+    uint64_t offset = flow->sent;
+    flow->sent += size;
     TRY(message_write_header(
-        c, (struct header){TENSOR_DATA, stream, (uint32_t)frame.size + OFFSET_SIZE}, err));
-    return connection_write(c, span_at(&frame.offset, OFFSET_SIZE), err);
+        flow->c, (struct header){TENSOR_DATA, flow->stream, (uint32_t)size + OFFSET_SIZE}, err));
+    return connection_write(flow->c, span_at(&offset, OFFSET_SIZE), err);
 }
 
-int data_write_piece(struct connection *c, uint32_t stream, struct span piece, uint64_t offset,
-                     struct error *err)
+static int write_frames(struct outflow *flow, struct span data, struct error *err)
 {
-    for (size_t done = 0, size; done < piece.size; done += size) {
-        size = frame_size(c, piece.size - done);
-        TRY(begin_frame(c, stream, (struct extent){offset + done, size}, err));
-        TRY(connection_write(c, span_at(piece.data + done, size), err));
+    for (size_t done = 0, size; done < data.size; done += size) {
+        size = frame_size(flow->c, data.size - done);
+        TRY(begin_frame(flow, size, err));
+        TRY(connection_write(flow->c, span_at(data.data + done, size), err));
     }
     return 0;
 }
 
-int announce_bytes(struct connection *c, uint32_t type, uint32_t stream, struct span key,
-                   uint64_t size, struct error *err)
-{
-    struct descriptor d;
-    descriptor_init(&d, DTYPE_UINT8, LAYOUT_ROW_MAJOR, 1, &size);
-    descriptor_add_buffer(&d, size);
-    return announcement_write(c, type, stream, &d, (struct announcement){.key = key}, err);
-}
-
-/* Sends the start of the range, and cuts the frame to that. Once a frame has begun there is no way
- * to report an error, so all but a file's own bytes are read before. */
-static int write_frame(struct connection *c, uint32_t stream, struct source *source,
-                       uint64_t offset, struct extent *frame, struct bytes *copy, struct error *err)
+/* Sends the start of the range, and cuts it to that. Once a frame has begun there is no way to
+ * report an error, so all but a file's own bytes are read before. */
+static int write_frame(struct outflow *flow, struct slice *range, struct bytes *copy,
+                       struct error *err)
 {
     AUTO_LOAN struct loan loan = {0};
-    TRY(source_check(source, err));
-    TRY(source_lend(source, frame->size, offset, &loan, err));
-    frame->size = loan.size ? loan.size : frame->size;
+    range->size = frame_size(flow->c, range->size);
+    TRY(source_check(range->source, err));
+    TRY(source_lend(range->source, range->size, range->offset, &loan, err));
+    range->size = loan.size ? loan.size : range->size;
     copy->size = 0;
     if (!loan.size)
-        TRY(source_append(source, frame->size, offset, copy, err));
-    TRY(begin_frame(c, stream, *frame, err));
+        TRY(source_append(range->source, range->size, range->offset, copy, err));
+    TRY(begin_frame(flow, range->size, err));
     if (loan.size && !loan.data)
-        return connection_write_range(c, source, frame->size, offset, err);
-    return connection_write(c, span_at(loan.data ? loan.data : copy->data, frame->size), err);
+        return connection_write_range(flow->c, range->source, range->size, range->offset, err);
+    return connection_write(flow->c, span_at(loan.data ? loan.data : copy->data, range->size), err);
+}
+
+static int hand_over(struct outflow *flow, struct error *err)
+{
+    struct extent piece = {flow->sent, flow->staged};
+    flow->staged = 0;
+    TRY(rdma_hand_over(flow->c, flow->stream, piece, &flow->by_rdma, err));
+    if (!flow->by_rdma)
+        return write_frames(flow, span_at(rdma_window(flow->c), piece.size), err);
+    flow->sent += piece.size;
+    return 0;
+}
+
+/* After so many more bytes have been put in the window. */
+static int stage(struct outflow *flow, size_t size, struct error *err)
+{
+    flow->staged += size;
+    return flow->staged == WINDOW_SIZE ? hand_over(flow, err) : 0;
+}
+
+int outflow_begin(struct connection *c, uint32_t stream, uint64_t size, struct outflow *out,
+                  struct error *err)
+{
+    *out = (struct outflow){.c = c, .stream = stream};
+    return rdma_offer(c, stream, size, &out->by_rdma, err);
+}
+
+int outflow_write(struct outflow *flow, struct span piece, struct error *err)
+{
+    while (flow->by_rdma && piece.size) {
+        size_t size = min_u64(piece.size, WINDOW_SIZE - flow->staged);
+        memcpy(rdma_window(flow->c) + flow->staged, piece.data, size);
+        piece = span_at(piece.data + size, piece.size - size);
+        TRY(stage(flow, size, err));
+    }
+    return write_frames(flow, piece, err);
+}
+
+int outflow_write_slice(struct outflow *flow, struct slice range, struct error *err)
+{
+    AUTO_BYTES struct bytes copy = {0};
+    for (struct slice part; range.size; range.offset += part.size, range.size -= part.size) {
+        part = range;
+        if (!flow->by_rdma) {
+            TRY(write_frame(flow, &part, &copy, err));
+            continue;
+        }
+        part.size = min_u64(part.size, WINDOW_SIZE - flow->staged);
+        TRY(source_read(part.source, rdma_window(flow->c) + flow->staged, part.size, part.offset,
+                        err));
+        TRY(stage(flow, part.size, err));
+    }
+    return 0;
+}
+
+int outflow_end(struct outflow *flow, struct error *err)
+{
+    if (flow->staged)
+        TRY(hand_over(flow, err));
+    return message_write_header(flow->c, (struct header){TENSOR_DATA_END, flow->stream, 0}, err);
 }
 
 int data_write(struct connection *c, uint32_t stream, const struct slice *ranges, size_t count,
                struct error *err)
 {
-    AUTO_BYTES struct bytes copy = {0};
-    struct extent frame = {0};
-    for (const struct slice *range = ranges; range < ranges + count; range++)
-        for (uint64_t done = 0; done < range->size;
-             done += frame.size, frame.offset += frame.size) {
-            frame.size = frame_size(c, range->size - done);
-            TRY(write_frame(c, stream, range->source, range->offset + done, &frame, &copy, err));
-        }
-    return message_write_header(c, (struct header){TENSOR_DATA_END, stream, 0}, err);
+    struct outflow flow;
+    uint64_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += ranges[i].size;
+    TRY(outflow_begin(c, stream, size, &flow, err));
+    for (size_t i = 0; i < count; i++)
+        TRY(outflow_write_slice(&flow, ranges[i], err));
+    return outflow_end(&flow, err);
 }
 
 int data_write_item(struct connection *c, uint32_t stream, const struct volume *volume,
@@ -139,14 +134,32 @@ bool is_empty_frame(const struct header *header)
     return header->type == TENSOR_DATA && header->size == OFFSET_SIZE;
 }
 
+bool is_about_data(const struct header *header)
+{
+    return header->type == TENSOR_DATA || header->type == TENSOR_DATA_END ||
+           header->type == RDMA_REGISTER || header->type == RDMA_PIECE;
+}
+
 int inflow_accept(struct connection *c, const struct header *header, struct inflow *inflow,
                   struct extent *frame, struct error *err)
 {
-    *frame = (struct extent){0, header->size};
+    struct extent missing = {inflow->received, inflow->size - inflow->received};
+    *frame = (struct extent){missing.offset, 0};
+    c->rdma.awaits_end = inflow->was_offered && header->type != TENSOR_DATA_END;
+    if (header->type == RDMA_REGISTER && !inflow->was_offered && !inflow->received) {
+        inflow->was_offered = true;
+        return rdma_take_offer(c, header, inflow->size, &inflow->offer, err);
+    }
+    if (header->type == RDMA_PIECE) {
+        TRY(rdma_take_piece(c, header, &inflow->offer, missing, &frame->size, err));
+        inflow->received += frame->size;
+        return 0;
+    }
+    frame->size = header->size;
     if (header->type == TENSOR_DATA && header->size >= OFFSET_SIZE) {
         TRY(connection_read(c, &frame->offset, OFFSET_SIZE, err));
         frame->size -= OFFSET_SIZE;
-        if (frame->offset == inflow->received && frame->size <= inflow->size - inflow->received) {
+        if (frame->offset == missing.offset && frame->size <= missing.size) {
             inflow->received += frame->size;
             return 0;
         }

@@ -59,6 +59,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (connection_new(scripted_peer_begin(&server, span_at(data + 1, size - 1)), NULL, NULL, 1000,
                        &peer->idle[peer->idle_count++], &err) != 0)
         abort();
+    peer->idle[0]->rdma.fabric = peer->fabric = fake_fabric_new();
     if (data[0] % 2)
         mount_listing(peer);
     else

@@ -70,3 +70,48 @@ void scripted_peer_end(struct scripted_peer *peer)
     pthread_join(peer->reader, NULL);
     close(peer->fd);
 }
+
+struct fake_port {
+    struct port port;
+    uint8_t memory[WINDOW_SIZE];
+};
+
+static int fake_open(struct fabric *fabric, int socket, enum port_role role, struct port **out,
+                     struct error *err)
+{
+    struct fake_port *fake;
+    (void)socket;
+    (void)role;
+    NEW_RAW(fake, 1, err);
+    fake->port = (struct port){fabric, fake->memory, {.address = span_of("here")}};
+    *out = &fake->port;
+    return 0;
+}
+
+static int fake_read(struct port *port, const struct window *window, size_t size, bool *done,
+                     struct error *err)
+{
+    memset(port->memory, 0, size);
+    *done = true;
+    return window->key ? fail(err, ECOMM, "wrong key") : 0;
+}
+
+static void fake_attend(struct port *port)
+{
+    (void)port;
+}
+
+static void fake_close(struct port *port)
+{
+    free(port);
+}
+
+struct fabric *fake_fabric_new(void)
+{
+    static const struct fabric_ops ops = {fake_open, fake_read, fake_attend, fake_close};
+    struct fabric *fabric = allocate_zeroed(1, sizeof *fabric);
+    if (!fabric)
+        abort();
+    *fabric = (struct fabric){&ops, "fake", .most_ports = 2, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    return fabric;
+}

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "net/rdma/fabric.h"
 #include "tests/support/exercise.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
@@ -18,3 +19,6 @@ struct scripted_peer {
 int scripted_peer_begin(struct scripted_peer *peer, struct span input);
 /* After our end has been closed. */
 void scripted_peer_end(struct scripted_peer *peer);
+
+/* The provider "fake", on which a window is all zeros if its key is 0, and otherwise unreadable. */
+struct fabric *fake_fabric_new(void);

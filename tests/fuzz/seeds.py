@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from tests.fuzz import model_seeds
-from tests.support import folders, model, peer, sums, wire
+from tests.support import folders, model, peer, sums, tap, wire
 
 TARGETS = [
     "descriptor",
@@ -58,6 +58,8 @@ HTTP_SEEDS = [
     b"<CommonPrefixes><Prefix>p/a/b+%2B/</Prefix></CommonPrefixes><EncodingType>url</EncodingType>"
     b"<NextContinuationToken>t</NextContinuationToken></ListBucketResult>",
 ]
+
+ZEROS_XXH3 = 0xEB5D658BB22F286B  # Of three zeros.
 
 
 def hurray(build, *arguments, given):
@@ -129,6 +131,21 @@ def client_script(item):
     return hello + puts + asks + peer.message(peer.PING, 9, b"x")
 
 
+def rdma_scripts():
+    """A client's and a server's, each of which sends three zeros over the fake fabric."""
+    tensor = wire.Tensor("uint8", [3], [bytes(3)])
+    key = b"hurrayfs" + bytes(8) + wire.counted("H", "fake") + wire.counted("H", "there")
+    offer = peer.message(peer.RDMA_REGISTER, 1, struct.pack("<QQ", 0, 3) + wire.counted("I", key))
+    piece = peer.message(tap.PIECE, 1, struct.pack("<QIQ", 0, 3, ZEROS_XXH3))
+    data = offer + piece + peer.message(peer.END, 1)
+    hello = peer.message(peer.CLIENT_HELLO, 1, peer.hello(capabilities=peer.RDMA_DATA_PLANE))
+    asks = b"".join(peer.message(peer.REQUEST, stream, peer.request("k")) for stream in (2, 3))
+    answers = peer.message(peer.RDMA_READY, 2) + peer.message(tap.TAKEN, 2)
+    answers += peer.message(peer.ERROR, 3, bytes(8))
+    client = hello + peer.put_message(1, b"k", tensor) + data + asks + answers
+    return client, b"\0" + peer.tensor_messages(1, tensor)[0] + data
+
+
 def listing_script(item, checked):
     record = peer.record
 
@@ -158,6 +175,7 @@ def seeds(build):
     pack = "pack", "-", "--stream", "--zstd", "-o", "-"
     packed = [hurray(build, *pack, given=stream) for stream in streams[:8]]
     kv = {"a": "b", "n": [1, 2], "f": 0.5, "file:x/y": b"z"}
+    rdma_client, rdma_server = rdma_scripts()
     return {
         "descriptor": [tensor.descriptor() for item in items for tensor in item.walk()],
         "stream": streams,
@@ -169,10 +187,10 @@ def seeds(build):
         "folder": folder_seeds(),
         "fold": fold_seeds(),
         "seek_table": [*packed, b"".join(packed[:3])],
-        "server": [client_script(item) for item in items[:30]],
+        "server": [client_script(item) for item in items[:30]] + [rdma_client],
         "client": [b"\0" + peer.item_messages(1, item) for item in items[:20]]
         + [listing_script(item, number % 2) for number, item in enumerate(items[:20])]
-        + [listing_script(wire.Tensor("uint8", [0], [b""]), False)],
+        + [listing_script(wire.Tensor("uint8", [0], [b""]), False), rdma_server],
         "http": HTTP_SEEDS,
         "cache": [bytes([file, how]) + bytes(range(40)) for file in range(3) for how in range(4)],
         **model_seeds.seeds(),

@@ -17,6 +17,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO(free) struct store *store = NULL;
     AUTO(library_close) struct library *library = NULL;
+    AUTO(fabric_free) struct fabric *fabric = fake_fabric_new();
     struct scripted_peer client;
     struct connection *c;
     struct error err;
@@ -26,7 +27,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         connection_new(scripted_peer_begin(&client, span_at(data, size)), NULL, NULL, 1000, &c,
                        &err))
         abort();
-    struct service service = {.library = library, .transcode_limit = 64 * KIB};
+    struct service service = {.library = library, .fabric = fabric, .transcode_limit = 64 * KIB};
     listings_init(&service.listings, library, 2);
     session_run(&service, c, &greeted);
     connection_free(c);

@@ -12,7 +12,7 @@ from tests.support.wire import counted
 CLIENT_HELLO, SERVER_HELLO, REQUEST, DESCRIPTOR, DATA, END, PUT, ACK, ERROR, PING, PONG = range(
     1, 12
 )
-RDMA_REGISTER = 12
+RDMA_REGISTER, RDMA_READY = 12, 13
 VERSION_MISMATCH, UNKNOWN_TENSOR, DEVICE_UNAVAILABLE, INVALID, TOO_LARGE, SHARD_MISMATCH = (
     1,
     2,
@@ -22,14 +22,15 @@ VERSION_MISMATCH, UNKNOWN_TENSOR, DEVICE_UNAVAILABLE, INVALID, TOO_LARGE, SHARD_
     8,
 )
 ALLOW_TRANSCODE, PARALLEL_OK = 1, 2
+RDMA_DATA_PLANE = 4
 
 
 def message(kind, stream, payload=b""):
     return struct.pack("<III", kind, stream, len(payload)) + payload
 
 
-def hello(limit=1 << 20, version=1, classes=None):
-    payload = struct.pack("<IIQ", version, limit, 0) + b"\2\0\1\xf0\2\0ab" + counted("H", b"\0")
+def hello(limit=1 << 20, version=1, classes=None, capabilities=0):
+    payload = struct.pack("<IIQ", version, limit, capabilities) + b"\2\0\1\xf0\2\0ab" + counted("H", b"\0")
     return payload + (b"" if classes is None else counted("H", classes))
 
 
