@@ -24,6 +24,19 @@ void location_label(const char *location, char label[PATH_MAX])
         snprintf(label, PATH_MAX, "%s", location);
 }
 
+void location_hide_queries(char **argv)
+{
+    static struct arena copies;
+    for (; *argv; argv++) {
+        char *query = is_http_url(*argv) ? strchr(*argv, '?') : NULL;
+        char *copy = query ? (char *)arena_copy(&copies, span_at(*argv, strlen(*argv) + 1)) : NULL;
+        if (copy) {
+            memset(query + 1, '*', strlen(query + 1));
+            *argv = copy;
+        }
+    }
+}
+
 static int connect_lease(struct tracker *tracker, struct error *err)
 {
     AUTO(peer_close) struct peer *peer = NULL;

@@ -16,9 +16,13 @@ struct location_options {
     uint32_t shard;
 };
 
+/* Whether it is an address, and not a path. */
 bool location_is_remote(const char *location);
 /* Copies the location without what may be secret in an address: its query and its password. */
 void location_label(const char *location, char label[PATH_MAX]);
+/* Takes the query of each address out of the process list, where any user could read a signature.
+ * Such an argument is replaced by a copy, which lasts. Call it first thing in main(). */
+void location_hide_queries(char **argv);
 /* The options, and what they point to, must outlive the volume. */
 int location_open(const char *location, const struct location_options *options, struct volume **out,
                   struct error *err);

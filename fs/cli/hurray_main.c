@@ -151,6 +151,7 @@ int main(int argc, char **argv)
     const struct command *command = command_named(name);
     struct error err;
     program_begin();
+    location_hide_queries(argv);
     if (command)
         return run(command, argc - 1, argv + 1);
     if (strcmp(name, "--help") == 0 || strcmp(name, "-h") == 0 || strcmp(name, "help") == 0)

@@ -155,6 +155,7 @@ int main(int argc, char **argv)
     struct error err;
     int status = EXIT_SUCCESS;
     program_begin();
+    location_hide_queries(argv);
     if (mount_options_parse(argc, argv, &options, &err) != 0) {
         fprintf(stderr, "mount.hurray: %s; see mount.hurray --help\n", err.text);
         status = EXIT_USAGE;
