@@ -237,6 +237,10 @@ static int open_library(struct error *err)
                    {"fi_freeinfo", &fi.freeinfo},
                    {"fi_fabric", &fi.fabric},
                    {"fi_strerror", &fi.strerror}};
+    /* We send no messages, whose buffers would take 70 MiB for each port of tcp or verbs. */
+    setenv("FI_OFI_RXM_BUFFER_SIZE", "256", false);
+    setenv("FI_OFI_RXM_MSG_RX_SIZE", "16", false);
+    setenv("FI_OFI_RXM_MSG_TX_SIZE", "16", false);
     void *library = dlopen(LIBRARY, RTLD_NOW | RTLD_LOCAL);
     for (size_t i = 0; i < COUNT_OF(symbols); i++)
         if (!library || !(*(void **)symbols[i].pointer = dlsym(library, symbols[i].name)))

@@ -13,8 +13,8 @@ PARTS = [local.reads, local.rereads, local.touches, local.page_cache]
 PARTS += [scale.many, scale.directory, scale.growth, scale.terabyte]
 PARTS += [formats.pack, formats.views, formats.gguf, formats.gpt2, formats.zstd]
 PARTS += [formats.checksums, transforms.quantizing, inspecting.inspecting]
-PARTS += [remote.level3, remote.latency, remote.cached, remote.traffic, remote.crowd, remote.s3]
-PARTS += [hub.hub, team.listing, team.handoff]
+PARTS += [remote.level3, remote.rdma, remote.latency, remote.cached, remote.traffic, remote.crowd]
+PARTS += [remote.s3, hub.hub, team.listing, team.handoff]
 NAMES = [part.__name__ for part in PARTS]
 
 

@@ -119,14 +119,14 @@ def rereads(rig):
 
     def remote():
         shutil.rmtree("cache", ignore_errors=True)
-        return again(partial(hurray_mount, f"hurray://127.0.0.1:{port}"), "t.bin", crc)
+        return again(partial(hurray_mount, server.url), "t.bin", crc)
 
     data = write_tensor("data", None)
     crc = work_on(data)[1]
     hurray("pack", write_tensor("container", wire.container_pieces), "--zstd=1", "-o", "packed")
     halves = wire.Tensor("bfloat16", [GIB // 4], [noise(GIB // 2).tobytes()], name="t")
     Path("halves").write_bytes(wire.container([halves]))
-    with hurray_server("container") as port:
+    with hurray_server("container") as server:
         runs = rig.interleave(
             {
                 "file": file,
@@ -212,7 +212,7 @@ def page_cache(rig):
             evict(source)
             with hurray_mount(source, f"io={io}") as mount:
                 note(f"{io}, {form}", mount, name, lambda: ["source"])
-    with hurray_server("source") as port, hurray_mount(f"hurray://127.0.0.1:{port}") as mount:
+    with hurray_server("source") as server, hurray_mount(server.url) as mount:
         note("remote", mount, "t.bin", cache_files)
     shutil.rmtree("cache")
     hurray("pack", "source", "--zstd=1", "-o", "packed")

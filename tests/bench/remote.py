@@ -1,5 +1,6 @@
 """Level 3 and S3, on loopback."""
 
+import contextlib
 import hashlib
 import os
 import shutil
@@ -24,7 +25,7 @@ from tests.bench.rig import (
     write_tensor,
 )
 from tests.support import servers, wire
-from tests.support.harness import MIB, evict, memory_of, noise, read_at
+from tests.support.harness import HURRAY, MIB, evict, memory_of, noise, read_at, run
 from tests.support.proxy import Proxy
 
 
@@ -93,6 +94,35 @@ def level3(rig):
             )
             for peer, target in ("a TCP copy", 0.9), ("sshfs without ssh", 2):
                 rig.add(f"cold {work} over Level 3", got["ours"], peer, got[peer], "GB/s", target)
+
+
+def rdma(rig):
+    """Both providers are software. Loading libfabric is part of `get`, but not of a read."""
+
+    def read(provider):
+        clear()
+        work_on("container")
+        options = f"rdma={provider}" if provider else ""
+        with hurray_mount(server[provider].url, options) as mount:
+            warm_memory()
+            result = speed(mount / "t.bin", crc)
+            assert (mount.status()["connection"]["rdma_bytes"] >= GIB) == bool(provider)
+            return result
+
+    def get(provider):
+        command = HURRAY, "get", server[provider].url, "t", "-o", "copy", *flags[provider]
+        clear()
+        warm_memory()
+        return GIB / timed(run, *command) / 1e9
+
+    crc = write_sources()
+    flags = {None: [], "tcp": ["--rdma", "tcp"], "shm": ["--rdma", "shm"]}
+    with contextlib.ExitStack() as stack:
+        server = {p: stack.enter_context(hurray_server("container", *flags[p])) for p in flags}
+        for work, measure in ("cold read over RDMA", read), ("get over RDMA", get):
+            got = rig.interleave({provider: partial(measure, provider) for provider in flags})
+            for provider in "tcp", "shm":
+                rig.add(f"{work}, {provider}", got[provider], "plain TCP", got[None], "GB/s")
 
 
 def latency(rig):

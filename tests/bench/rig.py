@@ -153,11 +153,11 @@ def hurray_mount(source, options="", as_user=False):
 
 
 @contextlib.contextmanager
-def hurray_server(source):
+def hurray_server(*arguments):
     """Yields the process, with its `port` and `url`."""
     with reserve_port() as holder:
         port = holder.getsockname()[1]
-        command = [HURRAY, "serve", source, "--listen", f"hurray://127.0.0.1:{port}"]
+        command = [HURRAY, "serve", *arguments, "--listen", f"hurray://127.0.0.1:{port}"]
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as server:
             try:
                 wait_until(lambda: is_listening(port))

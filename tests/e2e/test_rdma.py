@@ -90,7 +90,7 @@ def test_every_kind_of_item_is_mounted_over_the_fabric(provider, serve, mount, s
         assert not is_mounted(mounted.path)
 
 
-def test_put_and_get(provider, serve, save, items, tensor):
+def test_put_and_get_over_the_fabric(provider, serve, save, items, tensor):
     rdma = "--rdma", provider
     item = max(items, key=lambda item: sum(len(t.buffers) for t in item.walk()))
     folder = hurray("pack", save(wire.container([tensor, *model.named(items[:3])])), "-o", "-")
@@ -167,21 +167,22 @@ def test_no_reader_sees_a_byte_before_the_end(serve, mount, source):
 
 def test_a_peer_killed_in_mid_transfer(provider, serve, spawn, mount, source, save, tensor):
     arguments = source, "--store", "store", "--rdma", provider
-    reached, killed = threading.Event(), threading.Event()
+    killed = threading.Event()
 
-    def hold_the_second_piece(kind, _):
-        if kind == PIECE and tap.payloads(TAKEN) and not reached.is_set():
-            reached.set()
+    def hold_all_pieces_but_one(kind, payload):
+        if kind == PIECE and payload is not tap.payloads(PIECE)[0]:
             killed.wait(60)
 
     def kill_there(process):
-        assert reached.wait(60)
+        wait_until(lambda: tap.payloads(TAKEN) and len(tap.payloads(PIECE)) > 1)
         process.kill()
         process.wait()
         killed.set()
+        for unused in Path("/dev/shm").glob(f"{process.pid}:*"):
+            unused.unlink()
 
     server = serve(*arguments)
-    with Tap(server, hold_the_second_piece) as tap, ThreadPoolExecutor() as pool:
+    with Tap(server, hold_all_pieces_but_one) as tap, ThreadPoolExecutor() as pool:
         mounted = mount(tap.url, f"rdma={provider}")
         reading = pool.submit((mounted / "t.bin").read_bytes)
         kill_there(server)
@@ -191,9 +192,8 @@ def test_a_peer_killed_in_mid_transfer(provider, serve, spawn, mount, source, sa
 
     stream = save(wire.stream([tensor]))
     for command, *operands in ("put", "k", stream), ("get", "t", "-o", "out"):
-        reached.clear()
         killed.clear()
-        with Tap(server, hold_the_second_piece) as tap:
+        with Tap(server, hold_all_pieces_but_one) as tap:
             kill_there(spawn(HURRAY, command, tap.url, *operands, "--rdma", provider))
     assert "key k" in refusal(HURRAY, "get", server.url, "k", "-o", "out")
     assert hurray("get", server.url, "t", "-o", "-", "--rdma", provider) == stream.read_bytes()

@@ -30,7 +30,11 @@ def message(kind, stream, payload=b""):
 
 
 def hello(limit=1 << 20, version=1, classes=None, capabilities=0):
-    payload = struct.pack("<IIQ", version, limit, capabilities) + b"\2\0\1\xf0\2\0ab" + counted("H", b"\0")
+    payload = (
+        struct.pack("<IIQ", version, limit, capabilities)
+        + b"\2\0\1\xf0\2\0ab"
+        + counted("H", b"\0")
+    )
     return payload + (b"" if classes is None else counted("H", classes))
 
 
