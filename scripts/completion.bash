@@ -27,6 +27,8 @@ _hurray() {
         _hurray_offer "$(_hurray_flags Options "${command[@]}")"
     elif [[ ${COMP_WORDS[COMP_CWORD - 1]} == --layout ]]; then
         _hurray_offer row_major column_major
+    elif [[ ${COMP_WORDS[COMP_CWORD - 1]} == --rdma ]]; then
+        _hurray_offer verbs efa tcp shm
     elif ((${#before[@]} == 0)); then
         _hurray_offer "$(_hurray_rows Commands | cut -d ' ' -f 1 | uniq)"
     elif ((${#before[@]} == 1)); then

@@ -236,6 +236,7 @@ def test_completion():
         "hurray --v": {"--version"},
         "hurray pack a --z": {"--zstd"},
         "hurray get --layout r": {"row_major"},
+        "hurray serve --rdma v": {"verbs"},
         "hurray cache ": {"fetch", "prune"},
         "hurray cache --json --cache-d": {"--cache-dir"},
         "hurray help p": {"pack", "put"},

@@ -501,6 +501,13 @@ def test_a_fresh_redirect_that_is_refused(web):
     assert (len(hub.seen), len(store.seen)) == (2, 1)
 
 
+def test_a_signature_is_not_in_the_process_list(web, mount):
+    server = web(lambda request: request.serve(EMPTY))
+    shown = Path(f"/proc/{mount(server.url + '/m?sv=1&sig=hunter2').pid}/cmdline").read_text()
+    assert f"{server.url}/m?" in shown and "hunter2" not in shown
+    assert {path for path, _ in server.seen} == {"/m?sv=1&sig=hunter2"}
+
+
 QUERIES = {
     "X-Amz-Date={0}&X-Amz-Credential={0}&X-Amz-Security-Token={0}&X-Amz-Signature={0}": True,
     "AWSAccessKeyId={0}&Expires={0}&versionId=1&Signature={0}": True,
