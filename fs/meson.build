@@ -41,7 +41,7 @@ fs_lib = static_library(
         'erofs/relay.c',
         'fuse/access.c',
         'fuse/ancestors.c',
-        'fuse/attention.c',
+        'fuse/caller.c',
         'fuse/data_path.c',
         'fuse/filesystem.c',
         'fuse/journal.c',

@@ -3,6 +3,7 @@
 
 #include "codec/base/pool.h"
 #include "fs/fuse/access.h"
+#include "fs/fuse/caller.h"
 #include "fs/fuse/data_path.h"
 #include "fs/fuse/journal.h"
 #include "fs/fuse/twins.h"
@@ -55,6 +56,9 @@ static inline struct fuse_session *filesystem_session(const struct filesystem *f
     return fs->paths.passthrough.session;
 }
 
+/* Until the end of the scope; see caller.h. */
+#define WATCH_CALLER(request) WATCH_CALLER_IN(filesystem_session(filesystem_of(request)), request)
+
 /* Notes the error in the journal, and answers with EINTR, ENOMEM, ESTALE or EIO. */
 void reply_error(fuse_req_t request, const struct error *err);
 /* A link or a path may lead into our own mount, where we would wait for ourselves. Replies
@@ -75,24 +79,6 @@ void on_readdirplus(fuse_req_t request, fuse_ino_t inode, size_t room, off_t off
                     struct fuse_file_info *info);
 void on_releasedir(fuse_req_t request, fuse_ino_t inode, struct fuse_file_info *info);
 void open_folder_free(void *folder);
-
-/* Until its end, waits on this thread give up if the caller is killed or the daemon told to stop.
- */
-struct attention {
-    struct fuse_session *session;
-    fuse_req_t request;
-    pid_t caller;
-    uint64_t started_at, checked_at;
-    bool heeds_any_signal; /* Set it for a wait that may be endless. */
-};
-
-#define ATTEND_IN(session, request)                                                                \
-    __attribute__((cleanup(attention_end))) struct attention attention;                            \
-    attention_begin(&attention, session, request)
-#define ATTEND(request) ATTEND_IN(filesystem_session(filesystem_of(request)), request)
-
-void attention_begin(struct attention *attention, struct fuse_session *session, fuse_req_t request);
-void attention_end(struct attention *attention);
 
 /* All who have a file open share one of these, since the kernel lets an inode have one backing
  * file, or else none, at a time. A file that changes is the exception: each opener has a snapshot.

@@ -138,7 +138,7 @@ void on_open(fuse_req_t request, fuse_ino_t node, struct fuse_file_info *info)
     struct error err;
     if (refuse_own_request(request))
         return;
-    ATTEND(request);
+    WATCH_CALLER(request);
     AUTO(volume_close) struct volume *volume = volume_behind(fs, inode_of_node(node));
     if (!access_admits(fs->access, volume, opener->uid, opener->gid))
         fuse_reply_err(request, EACCES);

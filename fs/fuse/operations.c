@@ -26,7 +26,7 @@ static void on_lookup(fuse_req_t request, fuse_ino_t folder, const char *name)
     bool is_given = false;
     if (refuse_own_request(request))
         return;
-    ATTEND(request);
+    WATCH_CALLER(request);
     if (tree_lookup(fs->tree, folder, name, &inode, &err) ||
         (inode && describe_entry(fs, inode, &entry, &err))) {
         reply_error(request, &err);
@@ -55,7 +55,7 @@ static void on_getattr(fuse_req_t request, fuse_ino_t node, struct fuse_file_inf
     (void)info;
     if (refuse_own_request(request))
         return;
-    ATTEND(request);
+    WATCH_CALLER(request);
     if (describe_entry(filesystem_of(request), inode_of_node(node), &entry, &err) != 0)
         reply_error(request, &err);
     else
@@ -126,7 +126,7 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, voi
         fuse_reply_err(request, ENOTTY);
         return;
     }
-    ATTEND(request);
+    WATCH_CALLER(request);
     if (caller && caller != geteuid())
         error_set(&outcome, EPERM, "only root and the user who mounted it can refresh it");
     else if (upkeep_refresh(&filesystem_of(request)->upkeep, &outcome) == 0)

@@ -201,8 +201,8 @@ void on_read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
     struct open_file *file = open_file_hold(fs, info);
     struct error err;
     (void)node;
-    ATTEND(request);
-    attention.heeds_any_signal = file->arrivals;
+    WATCH_CALLER(request);
+    watch.heeds_any_signal = file->arrivals;
     if (file->arrivals
             ? reply_arrivals(fs, request, file->arrivals, size, &err)
             : reply_file(fs, request, file, (struct extent){(uint64_t)offset, size}, &err))
@@ -218,10 +218,9 @@ void on_relay_read(void *context, const struct relay_request *read)
     struct error err;
     reading.padding = min_u64(read->size - reading.size, PAGE);
     count_read(fs, &reading);
-    ATTEND_IN(read->session, read->request);
+    WATCH_CALLER_IN(read->session, read->request);
     if (reply_range(fs, read->request, &reading, &err) == 0)
         return;
-    if (err.code != EINTR)
-        journal_add(&fs->journal, &err);
+    journal_add(&fs->journal, &err);
     fuse_reply_err(read->request, EIO);
 }

@@ -131,7 +131,7 @@ static void reply_listing(fuse_req_t request, fuse_ino_t inode, size_t room, off
     struct reply reply = {request, plus, data, 0, room};
     struct open_folder *folder = folder_of(filesystem_of(request), info, false);
     struct error err;
-    ATTEND(request);
+    WATCH_CALLER(request);
     if (data ? fill(&reply, folder, inode, (uint64_t)offset, &err) : fail_memory(&err))
         reply_error(request, &err);
     else

@@ -1,10 +1,12 @@
 /* Decides when a request that is waiting for data is no longer wanted. The kernel's own word is not
  * enough. It says nothing about readahead or O_DIRECT, and it interrupts other requests for any
  * signal, where failing a page fault would turn a harmless timer into SIGBUS. */
+#include "fs/fuse/caller.h"
+
 #include <signal.h>
 
 #include "codec/base/io.h"
-#include "fs/fuse/filesystem.h"
+#include "codec/base/wait.h"
 
 #define CHECK_INTERVAL_MS 100
 /* A program that catches Ctrl-C may want to live on, so data that is merely slow is waited for. */
@@ -37,44 +39,44 @@ static uint64_t bit_of(int signal)
 
 /* The caller is 0 if it lives in another PID namespace. A read cannot be restarted after a pause,
  * and few programs expect it to fail for one. */
-static bool caller_is_leaving(const struct attention *attention, uint64_t waited)
+static bool caller_is_leaving(const struct caller_watch *watch, uint64_t waited)
 {
     uint64_t pauses = bit_of(SIGSTOP) | bit_of(SIGTSTP) | bit_of(SIGCONT);
-    uint64_t reasons = attention->heeds_any_signal
+    uint64_t reasons = watch->heeds_any_signal
                            ? ~pauses
                            : bit_of(SIGKILL) | (waited >= CAUGHT_INTERRUPT_MS ? bit_of(SIGINT) : 0);
-    if (attention->heeds_any_signal && !fuse_req_interrupted(attention->request))
+    if (watch->heeds_any_signal && !fuse_req_interrupted(watch->request))
         return false;
     struct error ignored;
     uint64_t pending;
-    if (pending_signals(attention->caller, &pending, &ignored) == 0)
+    if (pending_signals(watch->caller, &pending, &ignored) == 0)
         return pending & reasons;
-    return (attention->heeds_any_signal || waited >= CAUGHT_INTERRUPT_MS) &&
-           fuse_req_interrupted(attention->request);
+    return (watch->heeds_any_signal || waited >= CAUGHT_INTERRUPT_MS) &&
+           fuse_req_interrupted(watch->request);
 }
 
 static bool is_unwanted(void *context)
 {
-    struct attention *attention = context;
+    struct caller_watch *watch = context;
     uint64_t now = clock_ms();
-    if (now < attention->checked_at + CHECK_INTERVAL_MS)
+    if (now < watch->checked_at + CHECK_INTERVAL_MS)
         return false;
-    if (fuse_session_exited(attention->session) ||
-        caller_is_leaving(attention, now - attention->started_at))
+    if (fuse_session_exited(watch->session) || caller_is_leaving(watch, now - watch->started_at))
         return true;
-    attention->checked_at = now;
+    watch->checked_at = now;
     return false;
 }
 
-void attention_begin(struct attention *attention, struct fuse_session *session, fuse_req_t request)
+void caller_watch_begin(struct caller_watch *watch, struct fuse_session *session,
+                        fuse_req_t request)
 {
     uint64_t now = clock_ms();
-    *attention = (struct attention){session, request, fuse_req_ctx(request)->pid, now, now, false};
-    interrupt_set((struct interrupt){is_unwanted, attention});
+    *watch = (struct caller_watch){session, request, fuse_req_ctx(request)->pid, now, now, false};
+    interrupt_set((struct interrupt){is_unwanted, watch});
 }
 
-void attention_end(struct attention *attention)
+void caller_watch_end(struct caller_watch *watch)
 {
-    (void)attention;
+    (void)watch;
     interrupt_set((struct interrupt){0});
 }
