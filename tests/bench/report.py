@@ -1,4 +1,4 @@
-"""Puts results into docs/performance.md, as tables and a chart.
+"""Puts results into docs/performance.md, as a summary with its chart, and full tables.
 
 The page is the only record: each line names its part, and stands under a caption that says how it
 was measured. So one part can be published while the others stay as they are."""
@@ -16,6 +16,22 @@ from tests.support.harness import ROOT
 
 PAGE = ROOT / "docs/performance.md"
 RESULTS = re.compile(r"(?s)(?<=<!-- results -->\n).*(?=<!-- end -->)")
+SUMMARY = re.compile(r"(?s)(?<=<!-- summary -->\n).*(?=<!-- end of summary -->)")
+
+# What the summary calls each line, its work, and the start of its rival's name.
+HEADLINES = [
+    ("Read a container, cold", "cold read, container", "the file"),
+    ("Map a container, warm", "warm mmap, container", "the file"),
+    ("Read a container, cold", "cold read, container", "best peer"),
+    ("Read a stream with 8 threads, cold", "cold read, 8 readers, stream", "the file"),
+    ("Map without privilege, cold", "cold mmap, no privilege", "best peer"),
+    ("Load GPT-2 in place, cold", "loading gpt2 in place, cold", "its folder"),
+    ("Load GPT-2 packed, cold", "loading gpt2 packed, cold", "its folder"),
+    ("Read 100,000 small tensors", "open, read and close of 100,000 tensors", "squashfuse"),
+    ("Read from a server, cold", "cold read over Level 3", "sshfs"),
+    ("Read from S3, cold", "cold read from S3", "best peer"),
+    ("Load 30 shards from the Hub", "mount and load 30 shards", "snapshot_download"),
+]
 
 
 class Line(NamedTuple):
@@ -71,42 +87,49 @@ def tables(results):
         yield ""
 
 
-def times_as_fast(line):
-    if line.unit == "s":  # A small ratio has too few digits to invert.
-        return float(line.theirs.split()[0]) / float(line.ours.split()[0])
-    return float(line.ratio)
+def median_of(cell):
+    return float(cell.split()[0])
+
+
+def headlines(lines):
+    """Yields a title, the line, and how many times as fast as its rival we are."""
+    for title, work, against in HEADLINES:
+        (line,) = (x for x in lines if x.work.startswith(work) and x.against.startswith(against))
+        speed = median_of(line.ours) / median_of(line.theirs)
+        rival = line.against.removeprefix("best peer: ")
+        yield title, line._replace(against=rival), 1 / speed if line.unit == "s" else speed
+
+
+def summary(lines):
+    yield "| Work | hurrayfs | Against | Theirs | Times as fast |"
+    yield "|---" * 5 + "|"
+    for title, line, speed in headlines(lines):
+        ours, theirs = (f"{median_of(cell):g} {line.unit}" for cell in (line.ours, line.theirs))
+        yield f"| {title} | {ours} | {line.against} | {theirs} | {speed:.2f} |"
 
 
 def chart(lines):
-    """Speed against each rival, on a log scale. A tick marks the target."""
+    """The summary, on a log scale."""
 
-    def x(ratio):
-        return round(620 + 55 * max(-2, min(5, math.log2(ratio))))
+    def x(speed):
+        return round(620 + 100 * max(-2, min(2, math.log2(speed))))
 
-    lines = [
-        line
-        for line in lines
-        if line.unit in ("GB/s", "s") and line.against not in ("10,000", "100,000", "1 GB")
-    ]
-    height = 50 + 16 * len(lines)
-    yield f'<svg xmlns="http://www.w3.org/2000/svg" width="950" height="{height}"'
-    yield ' font-family="sans-serif" font-size="11">'
+    height = 50 + 28 * len(HEADLINES)
+    yield f'<svg xmlns="http://www.w3.org/2000/svg" width="880" height="{height}"'
+    yield ' font-family="sans-serif" font-size="13">'
     yield '<rect width="100%" height="100%" fill="white"/>'
-    yield '<text x="490" y="16" text-anchor="end" font-weight="bold">'
-    yield "Times as fast. Black tick: target. Orange: missed.</text>"
-    for ratio in 0.25, 0.5, 1, 2, 4, 8, 16, 32:
-        yield f'<path d="M{x(ratio)} 22V{height - 10}" stroke="#ccc"/>'
-        yield f'<text x="{x(ratio)}" y="16" text-anchor="middle">{ratio}x</text>'
-    for number, line in enumerate(lines):
-        y, ratio = 36 + 16 * number, times_as_fast(line)
-        colour = "#e08020" if "missed" in line.target else "#2a7ab0"
-        yield f'<text x="490" y="{y + 4}" text-anchor="end">'
-        yield f"{escape(line.work)} vs {escape(line.against)}</text>"
-        yield f'<path d="M{x(1)} {y}H{x(ratio)}" stroke="{colour}" stroke-width="10"/>'
-        yield f'<text x="910" y="{y + 4}" fill="{colour}">{ratio:.2f}</text>'
-        if line.target:
-            target = float(line.target.split()[1]) ** (-1 if line.unit == "s" else 1)
-            yield f'<path d="M{x(target)} {y - 7}v14" stroke="black"/>'
+    yield '<text x="10" y="22" font-weight="bold">How many times as fast hurrayfs is</text>'
+    for speed in 0.25, 0.5, 1, 2, 4:
+        stroke = "black" if speed == 1 else "#ddd"
+        yield f'<path d="M{x(speed)} 30V{height - 8}" stroke="{stroke}"/>'
+        yield f'<text x="{x(speed)}" y="22" text-anchor="middle">{speed}x</text>'
+    for number, (title, line, speed) in enumerate(headlines(lines)):
+        y = 48 + 28 * number
+        colour, gap, anchor = ("#2a7ab0", 6, "start") if speed >= 1 else ("#d07010", -6, "end")
+        yield f'<text x="10" y="{y + 4}">{escape(title)}'
+        yield f'<tspan fill="#666">against {escape(line.against)}</tspan></text>'
+        yield f'<path d="M{x(1)} {y}H{x(speed)}" stroke="{colour}" stroke-width="16"/>'
+        yield f'<text x="{x(speed) + gap}" y="{y + 4}" text-anchor="{anchor}">{speed:.2f}</text>'
     yield "</svg>"
 
 
@@ -118,5 +141,7 @@ def publish(part, rig, order):
     results = [(caption, line) for caption, line in read_tables(published) if line.part in others]
     results += [(caption_of(rig.runs), line_of(part, row)) for row in rig.rows]
     results.sort(key=lambda result: order.index(result[1].part))
-    PAGE.write_text(page.replace(published, "\n".join(tables(results)) + "\n"))
-    PAGE.with_suffix(".svg").write_text("\n".join(chart(line for _, line in results)) + "\n")
+    lines = [line for _, line in results]
+    page = page.replace(published, "\n".join(tables(results)) + "\n")
+    PAGE.write_text(SUMMARY.sub("\n".join(summary(lines)) + "\n", page))
+    PAGE.with_suffix(".svg").write_text("\n".join(chart(lines)) + "\n")
