@@ -1,7 +1,6 @@
 #include "codec/base/hash.h"
 
 #include <openssl/evp.h>
-#include <stdio.h>
 #include <sys/random.h>
 #include <time.h>
 #include <xxhash.h>
@@ -50,8 +49,7 @@ int fingerprint(struct span data, struct short_text *out, struct error *err)
     uint8_t digest[EVP_MAX_MD_SIZE];
     if (!EVP_Digest(data.data, data.size, digest, NULL, EVP_sha256(), NULL))
         return fail_memory(err);
-    for (size_t i = 0; i < 16; i++)
-        snprintf(out->text + 2 * i, 3, "%02x", digest[i]);
+    format_hex(span_at(digest, 16), out->text);
     return 0;
 }
 

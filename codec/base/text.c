@@ -95,3 +95,10 @@ struct short_text format_size(uint64_t size)
                  (double)size / (double)((uint64_t)1 << (10 * power)), "KMGTPE"[power - 1]);
     return out;
 }
+
+void format_hex(struct span data, char *out)
+{
+    *out = '\0';
+    for (size_t i = 0; i < data.size; i++)
+        snprintf(out + 2 * i, 3, "%02x", data.data[i]);
+}

@@ -23,6 +23,9 @@ struct short_text {
 /* "12 B", "1.5 MiB". */
 struct short_text format_size(uint64_t size);
 
+/* Writes two lower-case digits for each byte, and a NUL. */
+void format_hex(struct span data, char *out);
+
 /* What a noun ends in after this number. */
 static inline const char *plural(uint64_t count)
 {

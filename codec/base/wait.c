@@ -7,7 +7,6 @@
 enum { SLICE_MS = 100 };
 
 static _Thread_local struct interrupt current;
-static _Thread_local uint64_t current_deadline;
 
 uint64_t clock_us(void)
 {
@@ -36,11 +35,6 @@ struct interrupt interrupt_on_flag(atomic_bool *flag)
     return (struct interrupt){flag_is_set, flag};
 }
 
-void interrupt_after(uint64_t duration)
-{
-    current_deadline = duration ? clock_ms() + duration : 0;
-}
-
 static int fail_late(struct error *err)
 {
     return fail(err, ETIMEDOUT, "no answer in time");
@@ -48,8 +42,6 @@ static int fail_late(struct error *err)
 
 int interrupt_check(struct error *err)
 {
-    if (current_deadline && clock_ms() >= current_deadline)
-        return fail_late(err);
     return current.pending && current.pending(current.context) ? fail(err, EINTR, "interrupted")
                                                                : 0;
 }

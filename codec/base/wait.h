@@ -21,9 +21,7 @@ struct interrupt {
 void interrupt_set(struct interrupt interrupt);
 /* One that is pending while the flag, which it borrows, is set. */
 struct interrupt interrupt_on_flag(atomic_bool *flag);
-/* Ends this thread's waits after so many milliseconds; 0 for never. */
-void interrupt_after(uint64_t duration);
-/* Fails with EINTR once this thread's work is no longer wanted, or ETIMEDOUT once it is late. */
+/* Fails with EINTR once this thread's work is no longer wanted. */
 int interrupt_check(struct error *err);
 
 /* Waits for poll(2) `events` until `deadline`, a clock_ms() time, and tells whether they came. */

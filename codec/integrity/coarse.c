@@ -1,7 +1,6 @@
 #include "codec/integrity/coarse.h"
 
 #include <openssl/evp.h>
-#include <stdio.h>
 
 #include "codec/base/progress.h"
 #include "codec/source/deflate.h"
@@ -38,8 +37,7 @@ int test_sha256(struct slice data, const void *sum, bool *matches, struct error 
     TRY(source_pour(data.source, data.size, data.offset, &hash, err));
     if (!EVP_DigestFinal_ex(state, digest, NULL))
         return fail_memory(err);
-    for (size_t i = 0; i < sizeof digest; i++)
-        snprintf(found + 2 * i, 3, "%02x", digest[i]);
+    format_hex(span_at(digest, sizeof digest), found);
     *matches = strcmp(found, sum) == 0;
     return 0;
 }

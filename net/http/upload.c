@@ -70,8 +70,7 @@ static int set_digest(struct payload *payload, struct error *err)
     }
     if (!hashed || !EVP_DigestFinal(hash, piece, NULL))
         return fail(err, EIO, "cannot compute SHA-256");
-    for (size_t i = 0; i < sizeof payload->digest / 2; i++)
-        snprintf(payload->digest + 2 * i, 3, "%02x", piece[i]);
+    format_hex(span_at(piece, sizeof payload->digest / 2), payload->digest);
     return 0;
 }
 

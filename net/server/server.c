@@ -7,12 +7,14 @@
 
 /* A peer that has not got in counts as this much older, so that strangers displace each other. */
 #define STRANGER_HANDICAP_MS 10000
+#define GREETING_MS 10000
 
 /* A connection and its thread. Only the accepting thread fills and empties these. */
 struct slot {
     struct server *server;
     struct connection *c; /* NULL: free. */
     pthread_t thread;
+    uint64_t arrived_at;
     atomic_bool greeted, stopping, done;
 };
 
@@ -22,10 +24,16 @@ struct server {
     struct slot *slots, *end;
 };
 
+static bool must_end(void *context)
+{
+    const struct slot *slot = context;
+    return slot->stopping || (!slot->greeted && clock_ms() - slot->arrived_at >= GREETING_MS);
+}
+
 static void *run_session(void *argument)
 {
     struct slot *slot = argument;
-    interrupt_set(interrupt_on_flag(&slot->stopping));
+    interrupt_set((struct interrupt){must_end, slot});
     session_run(slot->server->service, slot->c, &slot->greeted);
     shutdown(slot->c->fd, SHUT_RDWR);
     slot->done = true;
@@ -75,7 +83,7 @@ static int admit(struct server *server, int fd, struct error *err)
         join_and_free(slot);
     }
     c->active_at = clock_ms();
-    *slot = (struct slot){.server = server, .c = c};
+    *slot = (struct slot){.server = server, .c = c, .arrived_at = c->active_at};
     if (thread_start(&slot->thread, run_session, slot, err) != 0) {
         slot->c = NULL;
         return -1;

@@ -7,7 +7,6 @@
 #include "net/server/upload.h"
 
 #define MESSAGE_LIMIT (256 * KIB)
-#define GREETING_MS 10000
 #define SILENCE_MS 60000 /* Within a message, or an answer. */
 #define IDLE_MS 600000   /* Between messages. */
 
@@ -260,9 +259,7 @@ void session_run(struct service *service, struct connection *c, atomic_bool *gre
     service->counters.connections_ever++;
     visitor_identify(c->fd, service->trusts_everyone, &s.client.visitor);
     c->own_limit = MESSAGE_LIMIT;
-    interrupt_after(GREETING_MS);
     *greeted = greet(&s, &header, &err) == 0;
-    interrupt_after(0);
     if (*greeted)
         converse(&s, &header, &err);
     if (!is_fatal(&err) || err.code == ENOMEM)
