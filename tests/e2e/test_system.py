@@ -8,6 +8,7 @@ import select
 import signal
 import socket
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ from tests.support.harness import (
     check_file,
     hurray,
     is_mounted,
+    need,
     need_root,
     privately,
     refusal,
@@ -41,7 +43,8 @@ def source(save):
 
 @pytest.mark.parametrize("how", ["umount", "fusermount3 -u", signal.SIGTERM, signal.SIGHUP])
 def test_every_way_to_end_it(how, mount, source):
-    mounted = mount(source)
+    as_without_nohup = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+    mounted = mount(source, preexec_fn=as_without_nohup)
     if isinstance(how, str):
         run(*how.split(), mounted.path)
     else:
@@ -230,6 +233,7 @@ def test_a_root_daemon_keeps_three_capabilities_and_nothing_of_its_caller(mount,
 @pytest.mark.plain_build
 @pytest.mark.parametrize("io", ["auto", "direct", "splice", "extents", "relay"])
 def test_a_user_without_privilege(io, fuse, public, big):
+    need(os.path.exists("/etc/mtab"), "/etc/mtab, without which a user cannot unmount")
     (public / "source").write_bytes(wire.stream([big]))
     (public / "mnt").mkdir()
     run("chown", "-R", "65534:65534", public)
