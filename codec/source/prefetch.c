@@ -1,5 +1,9 @@
 #include "codec/source/prefetch.h"
 
+#define LARGE_READ (16 * KIB)
+
+enum { READS_BETWEEN_RUNS = 64 };
+
 /* What to load next for a reader, or nothing. It waits until there is room for a whole batch, or
  * for a good part of a window that is too small for several. A reader's offsets are packed. */
 static struct extent next_batch(const struct reader *reader)
@@ -63,7 +67,9 @@ bool prefetch_work(struct workers *workers)
     return true;
 }
 
-/* Returns whether the read is sequential. Without workers, readers just load more themselves. */
+/* Returns whether the rest of the block will likely be wanted: the read is sequential, or is a
+ * large one amid such reads. A loader jumps from tensor to tensor, and starts each in that way.
+ * Without workers, readers just load more themselves. */
 static bool note_read(struct block_source *source, size_t size, uint64_t offset)
 {
     struct prefetch *prefetch = source->prefetch;
@@ -74,7 +80,9 @@ static bool note_read(struct block_source *source, size_t size, uint64_t offset)
     const struct reader *reader = readers_note(&prefetch->readers, source, size, packed);
     if (reader && next_batch(reader).size)
         workers_wake(&prefetch->workers);
-    return reader;
+    if (reader)
+        source->busy_until = prefetch->readers.clock + READS_BETWEEN_RUNS;
+    return reader || (size >= LARGE_READ && prefetch->readers.clock < source->busy_until);
 }
 
 int block_source_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,
@@ -82,8 +90,8 @@ int block_source_lend(struct source *source, size_t size, uint64_t offset, struc
 {
     struct block_source *self = (struct block_source *)source;
     struct extent place = self->blocks.ops->locate(source, offset);
-    bool sequential = note_read(self, min_u64(size, place.offset + place.size - offset), offset);
-    return blocks_lend(&self->blocks, size, offset, sequential || !self->sequential_only, loan,
+    bool wants_more = note_read(self, min_u64(size, place.offset + place.size - offset), offset);
+    return blocks_lend(&self->blocks, size, offset, wants_more || !self->sequential_only, loan,
                        err);
 }
 

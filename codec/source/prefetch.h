@@ -39,6 +39,7 @@ struct block_source {
     struct prefetch *prefetch;
     struct stride stride;
     unsigned loads;
+    uint64_t busy_until; /* On the readers' clock: until then, it counts as being read through. */
     atomic_bool closing;
 };
 
