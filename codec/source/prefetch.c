@@ -2,7 +2,7 @@
 
 #define LARGE_READ (16 * KIB)
 
-enum { READS_BETWEEN_RUNS = 64 };
+enum { READS_BETWEEN_RUNS = 256 };
 
 /* What to load next for a reader, or nothing. It waits until there is room for a whole batch, or
  * for a good part of a window that is too small for several. A reader's offsets are packed. */

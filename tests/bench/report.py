@@ -95,9 +95,8 @@ def headlines(lines):
     """Yields a title, the line, and how many times as fast as its rival we are."""
     for title, work, against in HEADLINES:
         (line,) = (x for x in lines if x.work.startswith(work) and x.against.startswith(against))
-        speed = median_of(line.ours) / median_of(line.theirs)
-        rival = line.against.removeprefix("best peer: ")
-        yield title, line._replace(against=rival), 1 / speed if line.unit == "s" else speed
+        rival, ratio = line.against.removeprefix("best peer: "), float(line.ratio)
+        yield title, line._replace(against=rival), 1 / ratio if line.unit == "s" else ratio
 
 
 def summary(lines):

@@ -1,7 +1,7 @@
 /* The building blocks whose mistakes would be hard to see from outside. */
 #include "codec/base/parallel.h"
 #include "codec/base/sort.h"
-#include "codec/source/readers.h"
+#include "codec/source/prefetch.h"
 #include "tests/unit/unit.h"
 
 static void crc32c_has_its_check_value(void **state)
@@ -88,6 +88,50 @@ static void random_reads_fetch_nothing_ahead(void **state)
         assert_null(readers_note(&readers, state, 128 * KIB, next_random(&random) % (100 * GIB)));
 }
 
+static struct extent locate_mebibyte(struct source *source, uint64_t offset)
+{
+    return block_of_size(MIB, source->size, offset);
+}
+
+static int load_anything(struct source *source, struct run *run, struct error *err)
+{
+    (void)source;
+    TRY(block_allocate(run_next(run), err));
+    run_advance(run);
+    return 0;
+}
+
+static bool is_lent_a_block(struct block_source *source, uint64_t size, uint64_t offset)
+{
+    AUTO_LOAN struct loan loan = {0};
+    struct error err;
+    OK(source_lend(&source->source, size, offset, &loan, &err));
+    return loan.size;
+}
+
+static void a_jump_loads_its_block_only_amid_sequential_reads(void **state)
+{
+    static struct block_memory memory = BLOCK_MEMORY(memory, 8 * MIB, true, MIB);
+    static struct prefetch prefetch = PREFETCH(0, 4 * MIB);
+    static const struct block_kind kind = {
+        {.lend = block_source_lend, .reclaim = block_source_reclaim},
+        {locate_mebibyte, load_anything},
+        &memory,
+        &prefetch};
+    struct block_source source = {.sequential_only = true};
+    block_source_init(&source, &kind, 1024 * GIB);
+    assert_false(is_lent_a_block(&source, 128 * KIB, GIB));
+    for (uint64_t offset = 0; offset < 4 * MIB; offset += 128 * KIB)
+        is_lent_a_block(&source, 128 * KIB, offset);
+    assert_true(is_lent_a_block(&source, 128 * KIB, 2 * GIB));
+    assert_false(is_lent_a_block(&source, 4 * KIB, 3 * GIB));
+    for (uint64_t jump = 4; jump < 300; jump++)
+        is_lent_a_block(&source, 128 * KIB, jump * GIB);
+    assert_false(is_lent_a_block(&source, 128 * KIB, 300 * GIB));
+    block_source_stop(&source);
+    blocks_free(&source.blocks);
+}
+
 struct stall {
     pthread_t caller;
     atomic_bool has_begun, unwanted;
@@ -127,6 +171,7 @@ int main(void)
         cmocka_unit_test(numbers_do_not_overflow),
         cmocka_unit_test(json_is_laid_out_for_reading),
         cmocka_unit_test(mixed_and_reordered_readers_are_all_followed),
+        cmocka_unit_test(a_jump_loads_its_block_only_amid_sequential_reads),
         cmocka_unit_test(random_reads_fetch_nothing_ahead),
         cmocka_unit_test(an_interrupt_reaches_the_helpers_of_a_loop),
     };
