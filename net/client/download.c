@@ -93,6 +93,7 @@ static int take_message(struct connection *c, struct reception *r, uint32_t lane
     PROTOCOL_RULE(lane->open, err, "expected a TENSOR_DESCRIPTOR, but got message type %u",
                   header->type);
     TRY(inflow_accept(c, header, &lane->inflow, &frame, err));
+    rdma_note_frame(c, frame);
     lane->open = header->type != TENSOR_DATA_END;
     r->unfinished -= !lane->open;
     r->position.offset = lane->data_offset + frame.offset;

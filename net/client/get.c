@@ -45,6 +45,7 @@ static int write_frame(struct connection *c, void *context, struct extent frame,
 {
     struct file_position position = {((struct container_request *)context)->fd, frame.offset};
     struct consumer file = consumer_into_file(&position);
+    rdma_note_frame(c, frame);
     return connection_pour(c, frame.size, &file, err);
 }
 

@@ -94,9 +94,7 @@ static int take_frame(struct connection *c, void *context, struct extent frame, 
     }
     bool is_final = reading->checked && !c->rdma.awaits_end;
     pass_on(c, reading->landing, is_final ? reading->received : reading->landing->filled);
-    if (frame.size && c->rdma.fabric && !c->rdma.awaits_end)
-        fabric_note_fallback(c->rdma.fabric,
-                             &(struct error){ECOMM, "the server chose frames; its log says why"});
+    rdma_note_frame(c, frame);
     return 0;
 }
 

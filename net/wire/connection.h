@@ -34,6 +34,11 @@ struct connection {
     uint8_t in[8 * KIB], out[8 * KIB];
 };
 
+static inline bool connection_is_clients(const struct connection *c)
+{
+    return c->attempt;
+}
+
 /* Takes over `fd`, also on failure. `tls` may be NULL; `host` is as for tls_begin(). */
 int connection_new(int fd, struct tls *tls, const char *host, uint64_t silence_ms,
                    struct connection **out, struct error *err);

@@ -101,7 +101,7 @@ void message_parse_error(const struct connection *c, struct span payload, struct
         row++;
     text.size = min_u64(text.size, 600);
     error_set(problem, error_codes[row].code, "the %s says: %.*s (error 0x%02" PRIX64 ")",
-              c->attempt ? "server" : "client", SPAN_FORMAT(text), wire);
+              connection_is_clients(c) ? "server" : "client", SPAN_FORMAT(text), wire);
 }
 
 bool error_is_our_refusal(struct span payload)

@@ -33,6 +33,13 @@ void rdma_give_up(struct connection *c, const struct error *reason)
     c->rdma.trouble.code = ECOMM;
 }
 
+void rdma_note_frame(struct connection *c, struct extent frame)
+{
+    if (frame.size && c->rdma.fabric && !c->rdma.awaits_end)
+        fabric_note_fallback(c->rdma.fabric,
+                             &(struct error){ECOMM, "the server chose frames; its log says why"});
+}
+
 /* Some providers have no descriptor to wait on. So this sleeps between calls to them, for an eighth
  * of the time that has passed, and wakes when the socket has one of `events`. */
 static int nap(const struct connection *c, short events, uint64_t since_us, bool *woken,
@@ -62,7 +69,7 @@ static int take_error(struct connection *c, struct span payload, struct error *e
 {
     struct error answer;
     message_parse_error(c, payload, &answer);
-    if (c->attempt && error_is_our_refusal(payload)) {
+    if (connection_is_clients(c) && error_is_our_refusal(payload)) {
         *err = answer;
         c->torn = true;
         return -1;

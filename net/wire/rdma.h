@@ -13,6 +13,9 @@ void rdma_agree(struct connection *c, struct fabric *fabric, const struct hello 
 uint64_t rdma_capability(const struct fabric *fabric);
 /* From now on, the connection's data goes in frames. */
 void rdma_give_up(struct connection *c, const struct error *reason);
+/* For a client that has accepted some of a tensor's data: if that was never offered over the
+ * fabric, it is a fallback. */
+void rdma_note_frame(struct connection *c, struct extent frame);
 
 /* For the sender. Each sets `*agreed` if the receiver goes along; otherwise it is frames. */
 

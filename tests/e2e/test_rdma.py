@@ -255,6 +255,21 @@ def test_a_client_from_the_specification_declines(serve, connect, mount, source,
     assert client.receive_tensor()[:3:2] == (2, tensor.buffers[0])
 
 
+def test_get_says_that_the_server_chose_frames(serve, connect, save, items, tensor):
+    server = serve("--store", "store", "--rdma", "tcp", "--rdma-limit", "1M")
+    folder = hurray("pack", save(wire.container([tensor, *model.named(items[:3])])), "-o", "-")
+    stored = {"t": wire.stream([tensor]), "f": folder}
+    for key, content in stored.items():
+        hurray("put", server.url, key, save(content))
+    hog = connect(server, capabilities=peer.RDMA_DATA_PLANE)
+    hog.send(peer.REQUEST, 1, peer.request("t"))
+    hog.expect(peer.DESCRIPTOR)
+    hog.expect(peer.RDMA_REGISTER)
+    for key, content in stored.items():
+        got = run(HURRAY, "get", server.url, key, "-o", "-", "--rdma", "tcp")
+        assert got.stdout == content and b"the server chose frames" in got.stderr
+
+
 def test_a_refused_put_is_not_taken_for_a_fallback(serve, save, tensor):
     server = serve("--store", "store", "--store-limit", "1M", "--rdma", "tcp")
     put = "k", save(wire.stream([tensor])), "--rdma", "tcp"
