@@ -36,6 +36,7 @@ struct section {
 struct reading {
     struct section *section;
     FILE *file;
+    bool has_zero_bytes;
     size_t indent, block_indent;
     enum { NO_BLOCK, S3_BLOCK, OTHER_BLOCK } block;
 };
@@ -46,12 +47,29 @@ const char *variable(const char *name)
     return value && *value ? value : NULL;
 }
 
+/* Like the AWS tools, it takes CR, LF or both for the end of a line. */
+static int next_byte(FILE *file)
+{
+    int byte = getc(file);
+    if (byte != '\r')
+        return byte;
+    byte = getc(file);
+    if (byte != '\n')
+        ungetc(byte, file);
+    return '\n';
+}
+
 /* inih does not tell how far a line is indented. */
 static char *next_line(char *line, int room, void *context)
 {
     struct reading *reading = context;
-    if (!fgets(line, room, reading->file))
+    int size = 0;
+    for (int byte = 0; byte != '\n' && size + 1 < room && (byte = next_byte(reading->file)) != EOF;)
+        line[size++] = (char)byte;
+    if (!size)
         return NULL;
+    line[size] = '\0';
+    reading->has_zero_bytes |= strlen(line) < (size_t)size;
     reading->indent = strspn(line, " \t");
     if (line[reading->indent] == '[')
         reading->block = NO_BLOCK;
@@ -126,6 +144,8 @@ static int read_section(const struct profile *profile, const char *path_variable
         return fail_errno(err, "%s", path);
     int line = ini_parse_stream(next_line, &reading, on_setting, &reading);
     fclose(reading.file);
+    REQUIRE(!reading.has_zero_bytes, err, "%s has zero bytes; if it is UTF-16, save it as UTF-8",
+            path);
     REQUIRE(!line, err, "%s: line %d is neither [PROFILE] nor KEY = VALUE", path, line);
     return 0;
 }

@@ -164,7 +164,12 @@ def test_profiles(endpoint, save, monkeypatch, tmp_path):
     assert asked_as(AWS_SHARED_CREDENTIALS_FILE="/dev/null") == (None, None)
     for name, words in ("typo", "no such"), ("half", "both"), ("role", "export"), ("x" * 41, "40"):
         assert words in refusal(HURRAY, "ls", OBJECT, env=os.environ | {"AWS_PROFILE": name})
-    save(b"[default]\nhunter2\n", ".aws/credentials")
+    save(CREDENTIALS.replace("\r", "").replace("\n", "\r").encode(), ".aws/credentials")
+    assert asked_as(AWS_PROFILE="work") == (("worker", "eu-west-2"), TOKEN)
+    for encoding in "utf-16-le", "utf-16-be":
+        save(CREDENTIALS.encode(encoding), ".aws/credentials")
+        assert "UTF-16" in refusal(HURRAY, "ls", OBJECT)
+    save(b"[default]\r\nhunter2\n", ".aws/credentials")
     said = refusal(HURRAY, "ls", OBJECT)
     assert "credentials: line 2" in said and "hunter2" not in said
 
