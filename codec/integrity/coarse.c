@@ -64,8 +64,7 @@ int verdict_reach(struct verdict *verdict, struct slice data, sum_test *test, co
 {
     if (verdict->is_sound)
         return 0;
-    TRY(wait_lock(&verdict->mutex, UINT64_MAX, err));
-    AUTO(pthread_mutex_unlock) pthread_mutex_t *held = &verdict->mutex;
+    WAIT_LOCK(&verdict->mutex, UINT64_MAX, err);
     if (!verdict->is_sound && clock_ms() >= verdict->damaged_until)
         TRY(judge(verdict, data, test, sum, err));
     return verdict->is_sound ? 0 : fail(err, EDAMAGED, "its data does not match its checksum");

@@ -1,9 +1,5 @@
 #include "codec/source/prefetch.h"
 
-#define LARGE_READ (16 * KIB)
-
-enum { READS_BETWEEN_RUNS = 256 };
-
 /* What to load next for a reader, or nothing. It waits until there is room for a whole batch, or
  * for a good part of a window that is too small for several. A reader's offsets are packed. */
 static struct extent next_batch(const struct reader *reader)
@@ -81,8 +77,8 @@ static bool note_read(struct block_source *source, size_t size, uint64_t offset)
     if (reader && next_batch(reader).size)
         workers_wake(&prefetch->workers);
     if (reader)
-        source->busy_until = prefetch->readers.clock + READS_BETWEEN_RUNS;
-    return reader || (size >= LARGE_READ && prefetch->readers.clock < source->busy_until);
+        source->busy_until = prefetch->readers.clock + ACTIVE_READS;
+    return reader || (size >= SMALLEST_TRACKED && prefetch->readers.clock < source->busy_until);
 }
 
 int block_source_lend(struct source *source, size_t size, uint64_t offset, struct loan *loan,

@@ -1,10 +1,8 @@
 #include "codec/source/readers.h"
 
-#define SMALLEST_TRACKED (16 * KIB) /* Descriptors and single pages say nothing of a sequence. */
 #define REORDERING (4 * MIB)
 #define SEQUENTIAL_RUN (2 * MIB) /* The kernel reads this much around a single page fault. */
 #define MARGINS (128 * KIB)      /* Checksums widen a read by this, and read parts of it twice. */
-#define ACTIVE_READS 256         /* A reader is idle after others made this many reads. */
 
 static bool continues(const struct reader *reader, size_t size, uint64_t offset)
 {

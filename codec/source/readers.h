@@ -5,7 +5,12 @@
 
 #include "codec/base/number.h"
 
-enum { MAX_READERS = 128 };
+#define SMALLEST_TRACKED (16 * KIB) /* Descriptors and single pages say nothing of a sequence. */
+
+enum {
+    MAX_READERS = 128,
+    ACTIVE_READS = 256, /* A reader is idle after others made this many reads. */
+};
 
 struct reader {
     void *source;    /* NULL if the slot is free. */

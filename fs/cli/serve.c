@@ -92,7 +92,7 @@ static uint64_t warn_if_empty(void *context)
 
 static int run_service(struct arguments *arguments, struct service *service, struct error *err)
 {
-    AUTO(fabric_free) struct fabric *fabric = NULL;
+    AUTO(free) struct fabric *fabric = NULL;
     AUTO(metrics_stop) struct metrics *metrics = NULL;
     AUTO(tls_free) struct tls *tls = NULL;
     AUTO(close) int listener = -1;

@@ -295,7 +295,7 @@ void peer_close(struct peer *peer)
         return;
     while (peer->idle_count)
         connection_free(peer->idle[--peer->idle_count]);
-    fabric_free(peer->fabric);
+    free(peer->fabric);
     tls_free(peer->tls);
     free(peer);
 }

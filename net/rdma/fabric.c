@@ -15,7 +15,7 @@ static int load(struct fabric *fabric, struct error *err)
 int fabric_new(const struct rdma_options *options, bool beside_tls, unsigned most_ports,
                struct fabric **out, struct error *err)
 {
-    AUTO(fabric_free) struct fabric *fabric = NULL;
+    AUTO(free) struct fabric *fabric = NULL;
     *out = NULL;
     if (!options->provider)
         return 0;
@@ -34,11 +34,6 @@ int fabric_new(const struct rdma_options *options, bool beside_tls, unsigned mos
     }
     *out = TAKE(fabric);
     return 0;
-}
-
-void fabric_free(struct fabric *fabric)
-{
-    free(fabric);
 }
 
 void fabric_note_fallback(struct fabric *fabric, const struct error *reason)

@@ -45,6 +45,7 @@ struct fabric_ops {
 struct fabric {
     const struct fabric_ops *ops; /* NULL if this machine cannot use the provider. */
     const char *provider;
+    bool has_ip_addresses; /* Its ports do. */
     atomic_uint ports;
     unsigned most_ports;
     _Atomic uint64_t bytes;
@@ -58,11 +59,10 @@ struct rdma_options {
 };
 
 /* Gives NULL if RDMA is off, and only otherwise loads the library. A provider that this machine
- * lacks is no failure, but the reason for a fallback. The provider's name is borrowed. */
+ * lacks is no failure, but the reason for a fallback. The provider's name is borrowed, and the
+ * result goes to free(). */
 int fabric_new(const struct rdma_options *options, bool beside_tls, unsigned most_ports,
                struct fabric **out, struct error *err);
-void fabric_free(struct fabric *fabric);
-DEFINE_AUTO(fabric_free)
 
 void fabric_note_fallback(struct fabric *fabric, const struct error *reason);
 /* Tells whether there has been one. `fabric` may be NULL. */

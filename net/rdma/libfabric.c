@@ -79,12 +79,6 @@ static int find_device(const char *provider, const char *host, struct fi_info **
                 host ? "with the address " : "on this machine", host ? host : "");
 }
 
-static bool has_ip_addresses(const struct fi_info *info)
-{
-    return info->addr_format == FI_SOCKADDR || info->addr_format == FI_SOCKADDR_IN ||
-           info->addr_format == FI_SOCKADDR_IN6;
-}
-
 static int open_endpoint(struct fi_port *p, struct error *err)
 {
     struct fi_av_attr peers = {.type = FI_AV_UNSPEC, .count = 1};
@@ -150,11 +144,8 @@ static int open_between(struct fabric *fabric, const struct hosts *hosts, enum p
     p->port.fabric = fabric;
     p->hosts = *hosts;
     p->peer = FI_ADDR_NOTAVAIL;
-    TRY(find_device(fabric->provider, NULL, &p->info, err));
-    if (has_ip_addresses(p->info)) {
-        fi.freeinfo(TAKE(p->info));
-        TRY(find_device(fabric->provider, hosts->ours, &p->info, err));
-    }
+    TRY(find_device(fabric->provider, fabric->has_ip_addresses ? hosts->ours : NULL, &p->info,
+                    err));
     TRY(open_endpoint(p, err));
     TRY(register_memory(p, role, err));
     *out = TAKE(p);
@@ -177,7 +168,7 @@ static int meet(struct fi_port *p, struct span address, struct error *err)
                    ? 0
                    : fail(err, ECOMM, "the peer's RDMA endpoint has moved");
     memcpy(p->peer_address, address.data, address.size);
-    if (has_ip_addresses(p->info))
+    if (p->port.fabric->has_ip_addresses)
         TRY(check_port_host(address, &p->hosts, err));
     if (p->info->ep_attr->protocol == FI_PROTO_SHM)
         TRY(check_port_file(p->peer_address, err));
@@ -270,7 +261,10 @@ static int try_provider(struct fabric *fabric, struct error *err)
                           "rdma takes a provider of libfabric, such as verbs, efa, tcp or shm; "
                           "there is none called '%s' here",
                           fabric->provider);
-    return has_ip_addresses(info)
+    fabric->has_ip_addresses = info->addr_format == FI_SOCKADDR ||
+                               info->addr_format == FI_SOCKADDR_IN ||
+                               info->addr_format == FI_SOCKADDR_IN6;
+    return fabric->has_ip_addresses
                ? 0
                : open_between(fabric, &(struct hosts){0}, PORT_READING, &port, err);
 }

@@ -17,7 +17,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     AUTO(free) struct store *store = NULL;
     AUTO(library_close) struct library *library = NULL;
-    AUTO(fabric_free) struct fabric *fabric = fake_fabric_new();
+    AUTO(free) struct fabric *fabric = fake_fabric_new();
     struct scripted_peer client;
     struct connection *c;
     struct error err;
