@@ -30,7 +30,7 @@ static int listen_as_asked(const struct arguments *arguments, struct endpoint *e
                            err);
 }
 
-/* Its ports get up to a quarter of the descriptors.  */
+/* Its ports get up to a quarter of the descriptors. */
 static int open_fabric(const struct arguments *arguments, const struct endpoint *endpoint,
                        struct fabric **out, struct error *err)
 {
