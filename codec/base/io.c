@@ -9,7 +9,7 @@ int read_at(int fd, void *out, size_t size, uint64_t offset, struct error *err)
     for (size_t done = 0; done < size;) {
         ssize_t got = pread(fd, (uint8_t *)out + done, size - done, (off_t)(offset + done));
         if (got == 0)
-            return fail(err, EIO, "the file was cut short before byte %" PRIu64, offset + size);
+            return fail_truncated(err);
         if (got < 0 && errno != EINTR)
             return fail_errno(err, "cannot read at byte %" PRIu64, offset + done);
         done += got > 0 ? (size_t)got : 0;

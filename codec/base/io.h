@@ -6,7 +6,10 @@
 
 #include "codec/base/text.h"
 
-/* Reaching the end of the file first is an error. */
+/* The same whether a read or a check is the first to notice. */
+#define fail_truncated(err) fail(err, EIO, "the file was truncated while in use")
+
+/* For a range that the file is known to have had: if it ends before that, it was truncated. */
 int read_at(int fd, void *out, size_t size, uint64_t offset, struct error *err);
 int write_at(int fd, struct span data, uint64_t offset, struct error *err);
 int write_all(int fd, struct span data, struct error *err);

@@ -41,7 +41,7 @@ static int read_sectors(struct direct_file *file, uint8_t *out, size_t size, uin
             return fail_errno(err, "cannot read at byte %" PRIu64, offset + done);
         done += (size_t)got;
         if (done < size && (got == 0 || done % SECTOR))
-            return fail(err, EIO, "the file was truncated while in use");
+            return fail_truncated(err);
     }
     return source_check(file->file, err);
 }

@@ -112,7 +112,7 @@ int growing_source_catch_up(struct source *source, struct error *err)
     if (fstat(growing->fd, &status) != 0)
         return fail_errno(err, "cannot examine the source");
     if ((uint64_t)status.st_size < before)
-        return fail(err, EIO, "the file was truncated while in use");
+        return fail_truncated(err);
     for (uint64_t goal = min_u64((uint64_t)status.st_size, MAX_SOURCE_SIZE); source->size < goal;) {
         TRY(interrupt_check(err));
         TRY(extend(growing, goal, err));

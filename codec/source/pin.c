@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "codec/base/io.h"
 #include "codec/source/writers.h"
 
 /* An event comes a moment after the change that it explains, and `touch` closes the file later. */
@@ -93,7 +94,7 @@ int pin_check(struct pin *pin, int fd, struct error *err)
         if (now.st_dev != pin->device || now.st_ino != pin->inode)
             return fail(err, ESTALE, "the file was replaced while in use");
         if ((uint64_t)now.st_size < pin->size)
-            return fail(err, EIO, "the file was truncated while in use");
+            return fail_truncated(err);
         if (!pin->written && is_harmless(pin, fd, &now))
             return 0;
         pin->written |= clock_ms() >= deadline;

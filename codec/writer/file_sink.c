@@ -10,6 +10,7 @@
 struct file_sink {
     struct sink sink;
     int fd;
+    const char *name;
     bool cannot_copy;
     struct bytes pending;
     uint64_t dirty; /* Bytes that the disk has not been given yet. */
@@ -25,11 +26,18 @@ static void start_writeback(struct file_sink *file, uint64_t written)
     sync_file_range(file->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
 }
 
+static int write_out(const struct file_sink *file, struct span data, struct error *err)
+{
+    if (write_all(file->fd, data, err) == 0)
+        return 0;
+    return file->name ? fail_within(err, "%s", file->name) : -1;
+}
+
 static int file_flush(struct sink *sink, struct error *err)
 {
     struct file_sink *file = (struct file_sink *)sink;
     TRY(bytes_check(&file->pending, err));
-    TRY(write_all(file->fd, bytes_span(&file->pending), err));
+    TRY(write_out(file, bytes_span(&file->pending), err));
     file->pending.size = 0;
     return 0;
 }
@@ -41,7 +49,7 @@ static int file_write(struct sink *sink, struct span data, struct error *err)
     if (file->pending.size + data.size > BUFFER_SIZE)
         TRY(file_flush(sink, err));
     if (data.size >= BUFFER_SIZE)
-        return write_all(file->fd, data, err);
+        return write_out(file, data, err);
     bytes_put(&file->pending, data);
     return 0;
 }
@@ -65,13 +73,14 @@ static void file_free(struct sink *sink)
     free(sink);
 }
 
-int file_sink_new(int fd, struct sink **out, struct error *err)
+int file_sink_new(int fd, const char *name, struct sink **out, struct error *err)
 {
     struct file_sink *file;
     NEW(file, 1, err);
     file->sink = (struct sink){
         .write = file_write, .copy_file = file_copy, .finish = file_flush, .free = file_free};
     file->fd = fd;
+    file->name = name;
     *out = &file->sink;
     return 0;
 }

@@ -22,7 +22,7 @@ static inline void sink_free(struct sink *sink)
 
 DEFINE_AUTO(sink_free)
 
-/* Borrows `fd`. */
-int file_sink_new(int fd, struct sink **out, struct error *err);
+/* Borrows `fd`, and the name for its errors, which may be NULL. */
+int file_sink_new(int fd, const char *name, struct sink **out, struct error *err);
 /* Writes seekable zstd to `destination`, which it borrows, and finishes with itself. */
 int zstd_sink_new(struct sink *destination, int level, struct sink **out, struct error *err);

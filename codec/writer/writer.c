@@ -14,6 +14,7 @@ struct writer {
     uint64_t data_alignment, descriptor_alignment; /* Both 1 in a stream. */
     struct bytes *index;                           /* NULL in a stream. */
     struct sums_draft *sums; /* NULL if there are none, or it only measures. */
+    bool sink_failed;
 };
 
 static const uint8_t zeros[CONTAINER_MIN_ALIGNMENT];
@@ -21,7 +22,8 @@ static const uint8_t zeros[CONTAINER_MIN_ALIGNMENT];
 static int put(struct writer *w, struct span data, struct error *err)
 {
     w->offset += data.size;
-    return w->sink ? w->sink->write(w->sink, data, err) : 0;
+    w->sink_failed = w->sink && w->sink->write(w->sink, data, err) != 0;
+    return w->sink_failed ? -1 : 0;
 }
 
 static int pad(struct writer *w, uint64_t alignment, struct error *err)
@@ -79,8 +81,9 @@ static void add_index_entry(struct bytes *index, const struct item *item,
 
 /* Every buffer is padded in full, the last too, which suits indexed and sequential readers alike. A
  * head has no buffer, and so no such padding. */
-static int put_item(struct writer *w, const struct item *item, struct error *err)
+static int put_item(struct writer *w, uint32_t index, struct error *err)
 {
+    const struct item *item = volume_item(w->volume, index);
     uint64_t descriptor_offset = w->offset;
     TRY(interrupt_check(err));
     if (w->sums)
@@ -90,7 +93,8 @@ static int put_item(struct writer *w, const struct item *item, struct error *err
     struct extent data = {w->offset, 0};
     for (unsigned i = 0; i < item->buffer_count; i++) {
         TRY(cut(w, err));
-        TRY(put_slice(w, volume_buffer(w->volume, item, i), err));
+        if (put_slice(w, volume_buffer(w->volume, item, i), err) != 0)
+            return w->sink_failed ? -1 : volume_blame(w->volume, index, err);
         data.size = w->offset - data.offset;
         TRY(pad(w, w->data_alignment, err));
         TRY(cut(w, err));
@@ -104,7 +108,7 @@ static int put_items(struct writer *w, struct error *err)
 {
     for (uint32_t index = 0; index < w->volume->count; index++)
         if (!(volume_item(w->volume, index)->flags & ITEM_FOLDER))
-            TRY(put_item(w, volume_item(w->volume, index), err));
+            TRY(put_item(w, index, err));
     return 0;
 }
 
@@ -190,7 +194,7 @@ int volume_write_to(struct volume *volume, const struct write_options *options, 
         sink = compressor;
     }
 
-    struct writer w = {volume, sink, &progress, 0, 1, 1, options->stream ? NULL : &index, NULL};
+    struct writer w = {volume, sink, &progress, 0, 1, 1, .index = options->stream ? NULL : &index};
     TRY(options->stream ? put_items(&w, err) : put_container(&w, has_sums ? &sums : NULL, err));
     return sink->finish(sink, err);
 }
@@ -199,7 +203,7 @@ int volume_write(struct volume *volume, const struct write_options *options, int
                  struct error *err)
 {
     AUTO(sink_free) struct sink *sink = NULL;
-    TRY(file_sink_new(fd, &sink, err));
+    TRY(file_sink_new(fd, NULL, &sink, err));
     return volume_write_to(volume, options, sink, err);
 }
 
@@ -207,11 +211,12 @@ int volume_save(struct volume *volume, const struct write_options *options, cons
                 struct error *err)
 {
     AUTO_OUTPUT struct output output = OUTPUT_NONE;
+    AUTO(sink_free) struct sink *sink = NULL;
     TRY(output_open(&output, path, 0666, err));
     REQUIRE(!isatty(output.fd), err,
             "will not write binary data to a terminal; redirect it, or name a file with -o");
-    if (volume_write(volume, options, output.fd, err) != 0) /* Damage is not the output's fault. */
-        return err->code == EDAMAGED ? -1 : fail_within(err, "%s", path);
+    TRY(file_sink_new(output.fd, path, &sink, err));
+    TRY(volume_write_to(volume, options, sink, err));
     return output_commit(&output, true, err);
 }
 

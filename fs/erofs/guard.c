@@ -114,7 +114,7 @@ int guard_enter(struct guarded_file *guarded, uint64_t key, int backing, struct 
     LOCK(&guarded->guard->mutex);
     struct backing_file *known = map_find(&guarded->backings, key);
     if (guarded->revoked)
-        return fail(err, EIO, "the file was truncated while in use");
+        return fail_truncated(err);
     if (!known)
         return add_backing(guarded, key, backing, err);
     known->users++;

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import mmap
 import os
+import re
 import subprocess
 import threading
 
@@ -233,10 +234,14 @@ def test_a_followed_file_may_be_touched_and_opened_again(mount, save):
     check_file(mounted / "000001.bin", NEW.buffers[0])
 
 
-def test_pack_notices_a_copy_with_equal_dates(spawn, source):
-    command = HURRAY, "pack", source(wire.container), "-o", "-"
+@pytest.mark.parametrize("change", ["cp -p new source", ": > source"])
+@pytest.mark.parametrize("flags", [[], ["--stream"]])
+def test_pack_blames_an_input_that_changes(change, flags, spawn, source):
+    """A copy begins by emptying the file, and a read may come at that moment."""
+    command = HURRAY, "pack", source(wire.container), "-o", "-", *flags
     packing = spawn(*command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     assert packing.stdout.read(MIB)
-    run("cp", "-p", "new", "source")
-    said = packing.communicate()[1]
-    assert packing.returncode == 1 and b"while in use" in said
+    run("sh", "-c", change)
+    said = packing.communicate()[1].decode()
+    assert packing.returncode == 1
+    assert re.fullmatch(r"hurray: item \w+: the file was (modified|truncated) while in use\n", said)

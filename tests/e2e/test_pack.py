@@ -224,9 +224,8 @@ def test_a_composite_is_validated_before_any_byte_is_written(save):
 def test_a_full_disk_leaves_the_old_file_and_nothing_else(save, big, small_disk):
     (small_disk / "out").write_bytes(b"precious")
     for flags in [], ["--zstd"]:
-        assert "No space" in refusal(
-            HURRAY, "pack", save(wire.stream([big])), "-o", small_disk / "out", *flags
-        )
+        said = refusal(HURRAY, "pack", save(wire.stream([big])), "-o", small_disk / "out", *flags)
+        assert said == f"hurray: {small_disk}/out: cannot write: No space left on device"
     assert {path.name: path.read_bytes() for path in small_disk.iterdir()} == {"out": b"precious"}
 
 
